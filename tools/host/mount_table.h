@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/runtime/result.h"
+
+// The mounts of this machine. Paths come from resolve_path.
+namespace weft {
+
+struct MountEntry {
+  std::string path;
+  std::string source;
+  std::string type;
+};
+
+// What the mount table shows as the source of a cluster's mounts.
+std::string mount_source(const std::string& cluster);
+
+Result<std::vector<MountEntry>> all_mounts();
+Result<std::vector<MountEntry>> weft_mounts();
+
+// Whether the mount's process has gone.
+bool is_dead(const MountEntry& mount);
+
+// Detaches dead Weft mounts from the path, busy or not. Says whether a live mount of this cluster
+// is there, and fails if one of another cluster is.
+Result<bool> clear_dead_mounts(const std::string& path, const std::string& cluster);
+
+// Fails, and changes nothing, if the mount is busy.
+Status unmount(const std::string& path);
+
+}  // namespace weft
