@@ -1,0 +1,1 @@
+weft_test(client_test weft_fuse weft_fakes)

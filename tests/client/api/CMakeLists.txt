@@ -1,0 +1,1 @@
+weft_test(api_test weft_api)

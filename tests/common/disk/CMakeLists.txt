@@ -1,0 +1,1 @@
+weft_test(disk_test weft_disk weft_fakes)

@@ -1,0 +1,1 @@
+weft_test(kv_test weft_kv weft_fakes)

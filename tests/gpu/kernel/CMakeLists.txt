@@ -1,0 +1,6 @@
+weft_test(gpu_kernel_test weft_gpu)
+if(WEFT_NVCC)
+  file(REAL_PATH ${WEFT_NVCC} nvcc)
+  cmake_path(GET nvcc PARENT_PATH bin)
+  target_compile_options(gpu_kernel_test PRIVATE -idirafter ${bin}/../include)
+endif()

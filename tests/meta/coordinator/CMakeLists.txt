@@ -1,0 +1,1 @@
+weft_test(coordinator_test weft_coordinator weft_fakes)

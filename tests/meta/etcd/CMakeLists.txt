@@ -1,0 +1,1 @@
+weft_test(etcd_test weft_etcd weft_cli weft_fakes)

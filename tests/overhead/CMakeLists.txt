@@ -1,0 +1,2 @@
+add_executable(overhead main.cc)
+target_link_libraries(overhead PRIVATE weft_server)

@@ -1,0 +1,1 @@
+weft_test(server_test weft_server weft_s3 weft_coordinator weft_disk weft_kv weft_fakes)

@@ -1,0 +1,1 @@
+weft_test(tools_test weft_bench weft_checkpoint weft_cli weft_top weft_doctor)
