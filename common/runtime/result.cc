@@ -10,6 +10,8 @@ std::string Error::message() const {
   return cause.empty() ? std::generic_category().message(code) : cause;
 }
 
+void Error::raise() const { throw std::system_error(code, std::generic_category(), cause); }
+
 Failure fail_errno(std::string_view what) {
   const int code = errno;
   return fail(code, "{}: {}", what, std::generic_category().message(code));

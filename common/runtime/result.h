@@ -18,6 +18,7 @@ struct Error {
 
   // The cause, or the errno's own text where there is none.
   [[nodiscard]] std::string message() const;
+  [[noreturn]] void raise() const;
 };
 
 template <class T>
@@ -27,6 +28,13 @@ class [[nodiscard]] Result : public std::expected<T, Error> {
 
   [[nodiscard]] bool failed_with(int code) const {
     return !this->has_value() && this->error().code == code;
+  }
+
+  // For results that cannot be failures, and for tests. Unlike the standard's, it tells the cause.
+  template <class Self>
+  decltype(auto) value(this Self&& self) {
+    if (!self.has_value()) self.error().raise();
+    return std::forward<Self>(self).std::template expected<T, Error>::value();
   }
 };
 

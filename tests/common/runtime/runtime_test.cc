@@ -22,6 +22,14 @@ class Runtime : public testing::Test {
   Process& process_ = simulation_.start("node");
 };
 
+TEST(Result, TheValueOfAFailureThrowsItsCause) {
+  const Result<int> full = fail(ENOSPC, "cannot grow the file");
+  EXPECT_THAT([&] { std::ignore = full.value(); },
+              testing::ThrowsMessage<std::system_error>(
+                  testing::StrEq("cannot grow the file: No space left on device")));
+  EXPECT_EQ(*Result<std::unique_ptr<int>>(std::make_unique<int>(7)).value(), 7);
+}
+
 Task<Result<int>> after(Duration delay, Result<int> result, Log* log) {
   co_await sleep_for(delay);
   log->push_back(result.value_or(-1));
