@@ -4,7 +4,6 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -40,6 +39,23 @@ bool enable_direct_io(int fd) {
   if (::pread(fd, block.span().data(), Disk::alignment, 0) >= 0 || errno != EINVAL) return true;
   ::fcntl(fd, F_SETFL, 0);
   return false;
+}
+
+// ramfs states no size: it has the machine's memory. That includes the page cache, which gives way
+// to it, and which leaves next to nothing free on a machine that has been up for a while.
+Result<DiskSpace> space_in_memory() {
+  DiskSpace space;
+  std::ifstream lines("/proc/meminfo");
+  std::string name;
+  std::string unit;
+  for (uint64_t amount = 0; lines >> name >> amount && std::getline(lines, unit);) {
+    if (name == "MemTotal:") space.total_bytes = amount * kib;
+    if (name == "MemAvailable:") {
+      space.available_bytes = amount * kib;
+      return space;
+    }
+  }
+  return fail(ENODATA, "cannot find the available memory in /proc/meminfo");
 }
 
 }  // namespace
@@ -195,11 +211,7 @@ Result<uint64_t> FileDisk::size() const {
 Result<DiskSpace> FileDisk::space() const {
   struct statvfs status{};
   if (::fstatvfs(directory_.get(), &status) != 0) return fail_errno("cannot measure " + dir_);
-  if (struct sysinfo memory{}; status.f_blocks == 0 && ::sysinfo(&memory) == 0) {
-    // ramfs states no size: it has the machine's memory.
-    return DiskSpace{.total_bytes = uint64_t{memory.totalram} * memory.mem_unit,
-                     .available_bytes = uint64_t{memory.freeram} * memory.mem_unit};
-  }
+  if (status.f_blocks == 0) return space_in_memory();
   return DiskSpace{.total_bytes = uint64_t{status.f_blocks} * status.f_frsize,
                    .available_bytes = uint64_t{status.f_bavail} * status.f_frsize};
 }

@@ -4,9 +4,11 @@
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 #include <thread>
 
 #include <gmock/gmock.h>
@@ -134,6 +136,24 @@ TEST_F(FileDiskTest, WorksOnAFilesystemWithoutDirectIoOrFallocate) {
   ASSERT_TRUE(loop_->run(disk_->sync()));
   ASSERT_TRUE(loop_->run(disk_->punch(0, 4 * kib)));
   EXPECT_TRUE(holds(4 * kib, 64 * kib, 'r'));
+}
+
+TEST_F(FileDiskTest, AFilesystemInMemoryHasRoomInThePageCacheToo) {
+  const ScratchFilesystem ramfs("ramfs");
+  if (!ramfs) GTEST_SKIP() << "making a ramfs takes CAP_SYS_ADMIN";
+  attach(ramfs.path());
+  // Reading a hole fills the page cache, and writes nothing.
+  const ScratchDir other;
+  const std::string hole = other.path() + "/hole";
+  std::ofstream(hole).close();
+  std::filesystem::resize_file(hole, 512 * mib);
+  std::ifstream(hole).ignore(512 * mib);
+
+  struct sysinfo memory{};
+  ASSERT_EQ(::sysinfo(&memory), 0);
+  const DiskSpace space = disk_->space().value();
+  EXPECT_GE(space.total_bytes, space.available_bytes);
+  EXPECT_GT(space.available_bytes, uint64_t{memory.freeram} * memory.mem_unit);
 }
 
 TEST_F(FileDiskTest, AFullFilesystemGivesEnospcNamingTheFile) {
