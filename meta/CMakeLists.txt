@@ -11,7 +11,8 @@ weft_export_folder(weft_coordinator meta)
 target_link_libraries(weft_coordinator PUBLIC weft_common)
 
 find_package(nlohmann_json REQUIRED)
+weft_proto_library(weft_etcd_records meta/etcd)
 weft_library(weft_etcd etcd)
 target_link_libraries(weft_etcd
   PUBLIC weft_coordinator weft_libcurl
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE weft_etcd_records nlohmann_json::nlohmann_json)

@@ -6,6 +6,7 @@
 
 #include "common/runtime/log.h"
 #include "common/runtime/units.h"
+#include "meta/etcd/patch.h"
 
 namespace weft {
 namespace {
@@ -23,6 +24,9 @@ constexpr int64_t longest_ttl_s = 60;
 
 constexpr size_t piece_size = 512 * kib;   // etcd takes requests of up to 1.5 MiB.
 constexpr size_t max_map_size = 64 * mib;  // No node would fetch more.
+
+// A coordinator that takes over reads them one by one.
+constexpr uint64_t max_patches = 64;
 
 // etcd keeps every revision until it is told otherwise, and stops at 2 GiB.
 constexpr uint64_t max_history_bytes = 16 * mib;
@@ -48,15 +52,15 @@ Task<Result<pb::ClusterMap>> EtcdMapStore::take_charge() {
   while (true) {
     auto map = co_await try_to_take_charge();
     // Apart from etcd's own trouble, which each renewal that succeeds would clear.
-    const bool unreadable = map.failed_with(EBADMSG) && fence_ != 0;
-    const std::string why = unreadable ? map.error().message() : "";
-    if (std::exchange(unreadable_, why) != why && unreadable) log::warning("{}", why);
-    note(map || unreadable ? Status() : fail(map.error()));
+    const bool damaged = map.failed_with(EBADMSG) && fence_ != 0;
+    const std::string why = damaged ? map.error().message() : "";
+    if (std::exchange(unreadable_, why) != why && damaged) log::warning("{}", why);
+    note(map || damaged ? Status() : fail(map.error()));
     if (map && *map) {
       loaded_ = true;
       co_return std::move(**map);
     }
-    co_await sleep_for(map || unreadable ? poll_interval : retry_interval);
+    co_await sleep_for(map || damaged ? poll_interval : retry_interval);
   }
 }
 
@@ -171,18 +175,23 @@ Task<Result<pb::ClusterMap>> EtcdMapStore::load() {
   WEFT_CO_ASSIGN(const auto found, co_await commit(fenced().get(head_key())));
   if (!found.entry) {
     head_ = {};
+    stored_.clear();
     map.set_id(std::max<uint64_t>(random_u64(), 1));
     WEFT_CO_TRY(co_await save(map));
     co_return map;
   }
-  const auto unreadable = [this](std::string_view why) {
-    return fail(EBADMSG, "cannot read the cluster map at {} in etcd: {}", head_key(), why);
-  };
   const Result<etcd::MapHead> head = etcd::MapHead::parse(found.entry->value);
   if (!head) co_return unreadable(head.error().cause);
   if (head->size > max_map_size) co_return unreadable("it is too large");
   head_ = *head;
 
+  WEFT_CO_ASSIGN(stored_, co_await read_slot());
+  if (!map.ParseFromString(stored_) || map.id() == 0) co_return unreadable("it is malformed");
+  if (!is_whole(map)) co_return unreadable("it has a group or a shard that nobody holds");
+  co_return map;
+}
+
+Task<Result<std::string>> EtcdMapStore::read_slot() {
   std::string bytes;
   while (bytes.size() < head_.size) {
     WEFT_CO_ASSIGN(const auto piece,
@@ -193,37 +202,65 @@ Task<Result<pb::ClusterMap>> EtcdMapStore::load() {
     }
     bytes += piece.entry->value;
   }
-  if (!map.ParseFromString(bytes) || map.id() == 0) co_return unreadable("it is malformed");
-  if (!is_whole(map)) co_return unreadable("it has a group or a shard that nobody holds");
-  co_return map;
+  for (uint64_t index = 0; index < head_.patches; ++index) {
+    WEFT_CO_ASSIGN(const auto patch, co_await commit(fenced().get(patch_key(index))));
+    if (!patch.entry) co_return unreadable("a patch is missing");
+    Result<std::string> patched = etcd::apply_patch(bytes, patch.entry->value, max_map_size);
+    if (!patched) co_return unreadable(patched.error().cause);
+    bytes = *std::move(patched);
+  }
+  co_return bytes;
 }
 
 Task<Status> EtcdMapStore::save(const pb::ClusterMap& map) {
   if (map.ByteSizeLong() > max_map_size) {
     co_return fail(EFBIG, "it would be larger than {} MiB", max_map_size / mib);
   }
-  const Status written = co_await write(map.SerializeAsString());
-  // Only reading the map under a new fence can tell what came of it.
-  if (!written) fence_ = 0;
+  std::string bytes = map.SerializeAsString();
+  const std::string patch = etcd::make_patch(stored_, bytes);
+  const bool appends =
+      head_.patches < max_patches && patch.size() < std::min(bytes.size(), piece_size);
+  const Status written = co_await (appends ? append(patch) : rewrite(bytes));
+  if (written) {
+    stored_ = std::move(bytes);
+  } else {
+    fence_ = 0;  // Only reading the map under a new fence can tell what came of it.
+  }
   co_return written;
 }
 
-Task<Status> EtcdMapStore::write(std::string bytes) {
-  const uint64_t history = head_.history_bytes + bytes.size() + revision_overhead;
-  const bool compacts = history >= max_history_bytes;
-  const etcd::MapHead next{
-      .slot = 1 - head_.slot, .size = bytes.size(), .history_bytes = compacts ? 0 : history};
+Task<Status> EtcdMapStore::append(std::string_view patch) {
+  etcd::Transaction step = fenced();
+  step.put(patch_key(head_.patches), patch);
+  etcd::MapHead next = head_;
+  ++next.patches;
+  return switch_head(std::move(step), next, patch.size());
+}
+
+Task<Status> EtcdMapStore::rewrite(std::string_view bytes) {
+  const etcd::MapHead next{.slot = 1 - head_.slot, .size = bytes.size()};
   for (size_t offset = 0;; offset += piece_size) {
     etcd::Transaction step = fenced();
-    step.put(piece_key(next.slot, offset), std::string_view(bytes).substr(offset, piece_size));
-    const bool last = offset + piece_size >= bytes.size();
-    if (last) step.put(head_key(), next.text()).erase_below(slot_key(head_.slot));
-    WEFT_CO_ASSIGN(const auto done, co_await commit(std::move(step)));
-    if (!last) continue;
-    head_ = next;
-    if (compacts) spawn(compact(done.revision));
-    co_return {};
+    step.put(piece_key(next.slot, offset), bytes.substr(offset, piece_size));
+    if (offset + piece_size >= bytes.size()) {
+      step.erase_below(slot_key(head_.slot));
+      co_return co_await switch_head(std::move(step), next, bytes.size());
+    }
+    WEFT_CO_TRY(co_await commit(std::move(step)));
   }
+}
+
+// The last step of a save, which takes effect with it.
+Task<Status> EtcdMapStore::switch_head(etcd::Transaction step, etcd::MapHead next,
+                                       size_t saved_bytes) {
+  const uint64_t history = head_.history_bytes + saved_bytes + revision_overhead;
+  const bool compacts = history >= max_history_bytes;
+  next.history_bytes = compacts ? 0 : history;
+  step.put(head_key(), next.text());
+  WEFT_CO_ASSIGN(const auto done, co_await commit(std::move(step)));
+  head_ = next;
+  if (compacts) spawn(compact(done.revision));
+  co_return {};
 }
 
 // The next one makes up for a failure.
@@ -248,6 +285,14 @@ std::string EtcdMapStore::slot_key(uint64_t slot) const {
 
 std::string EtcdMapStore::piece_key(uint64_t slot, uint64_t offset) const {
   return fmt::format("{}/{}", slot_key(slot), offset / piece_size);
+}
+
+std::string EtcdMapStore::patch_key(uint64_t index) const {
+  return fmt::format("{}/patch/{}", slot_key(head_.slot), index);
+}
+
+Failure EtcdMapStore::unreadable(std::string_view why) const {
+  return fail(EBADMSG, "cannot read the cluster map at {} in etcd: {}", head_key(), why);
 }
 
 }  // namespace weft

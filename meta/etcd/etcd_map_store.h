@@ -12,8 +12,10 @@ namespace weft {
 //   leader         Exists while a coordinator's lease does. A failed save has it written anew.
 //                  Every read and write of the map is conditional on its revision: the fence.
 //   map            A MapHead, which names the slot that holds the map.
-//   slot/S/N       The map's pieces, each small enough for a request. A save fills the other slot,
-//                  and switches with its last piece.
+//   slot/S/N       The pieces of a whole map, each small enough for a request. A rewrite fills the
+//                  other slot, and switches with its last piece.
+//   slot/S/patch/N The saves since. Each member of etcd keeps its last 5,000 writes or more in
+//                  memory, so most saves must be far smaller than the map.
 //
 // Destroy the reactor's tasks before it.
 class EtcdMapStore final : public MapStore {
@@ -46,7 +48,10 @@ class EtcdMapStore final : public MapStore {
   void note(const Status& attempt);
 
   Task<Result<pb::ClusterMap>> load();
-  Task<Status> write(std::string bytes);
+  Task<Result<std::string>> read_slot();
+  Task<Status> append(std::string_view patch);
+  Task<Status> rewrite(std::string_view bytes);
+  Task<Status> switch_head(etcd::Transaction step, etcd::MapHead next, size_t saved_bytes);
   Task<> compact(int64_t revision);
   Task<Result<etcd::Reply>> commit(etcd::Transaction transaction);
 
@@ -55,6 +60,8 @@ class EtcdMapStore final : public MapStore {
   [[nodiscard]] std::string head_key() const { return prefix_ + "map"; }
   [[nodiscard]] std::string slot_key(uint64_t slot) const;
   [[nodiscard]] std::string piece_key(uint64_t slot, uint64_t offset) const;
+  [[nodiscard]] std::string patch_key(uint64_t index) const;
+  [[nodiscard]] Failure unreadable(std::string_view why) const;
 
   std::unique_ptr<etcd::Gateway> gateway_;
   std::string prefix_;
@@ -66,6 +73,7 @@ class EtcdMapStore final : public MapStore {
   bool loaded_ = false;
   bool resigned_ = false;
   etcd::MapHead head_;
+  std::string stored_;  // The bytes that the head stands for, to which the next patch applies.
 
   std::deque<std::string> failures_;  // The last since a success, one for each member at most.
   Instant next_complaint_;

@@ -190,14 +190,16 @@ Result<MapHead> MapHead::parse(std::string_view text) {
   MapHead head;
   WEFT_TRY(read(object, "slot", head.slot));
   WEFT_TRY(read(object, "size", head.size));
+  WEFT_TRY(read(object, "patches", head.patches));
   WEFT_TRY(read(object, "history_bytes", head.history_bytes));
   if (format == 0 || head.slot > 1) return fail(EBADMSG, "weft did not write it");
   return head;
 }
 
 std::string MapHead::text() const {
-  return fmt::format(R"({{"format":"{}","slot":"{}","size":"{}","history_bytes":"{}"}})",
-                     head_format, slot, size, history_bytes);
+  return fmt::format(
+      R"({{"format":"{}","slot":"{}","size":"{}","patches":"{}","history_bytes":"{}"}})",
+      head_format, slot, size, patches, history_bytes);
 }
 
 }  // namespace weft::etcd

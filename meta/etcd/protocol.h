@@ -66,13 +66,14 @@ struct Reply {
 // Fails with EREMOTEIO for etcd's own refusal, and with EBADMSG for what is no reply of etcd's.
 Result<Reply> parse_reply(int status, std::string_view body);
 
-// Says which pieces hold the map.
+// Says which pieces and patches hold the map.
 struct MapHead {
   static Result<MapHead> parse(std::string_view text);
   [[nodiscard]] std::string text() const;
 
   uint64_t slot = 0;  // 0 or 1.
-  uint64_t size = 0;
+  uint64_t size = 0;  // Of the pieces together.
+  uint64_t patches = 0;
   uint64_t history_bytes = 0;  // Saved since etcd's history was last compacted.
 };
 

@@ -40,6 +40,17 @@ pb::ClusterMap map_of(uint64_t version, size_t size) {
   return map;
 }
 
+pb::ClusterMap map_with_groups(uint32_t count) {
+  pb::ClusterMap map = map_of(1, 1);
+  for (uint32_t id = 1; id <= count; ++id) {
+    pb::ClusterMap::Group& group = *map.add_groups();
+    group.set_id(id);
+    group.mutable_copies()->add_homes(0);
+    group.mutable_copies()->add_members(0);
+  }
+  return map;
+}
+
 // With a real etcd of one member.
 class EtcdStore : public ::testing::Test {
  public:
@@ -123,6 +134,33 @@ TEST_F(EtcdStore, MapsOfAnySizeComeBackAndTheirHistoryIsDropped) {
   EXPECT_THAT(old.error().cause, HasSubstr("compacted"));
 }
 
+TEST_F(EtcdStore, ASmallChangeIsASmallWriteAndWhoeverTakesOverSeesIt) {
+  EtcdMapStore* store = &open();
+  take_charge(*store);
+  const int groups = 2000;
+  pb::ClusterMap map = map_with_groups(groups);
+  ASSERT_TRUE(loop_->run(store->save(map)));
+  size_t whole_maps = 0;
+  for (int change = 1; change <= 150; ++change) {
+    map.set_version(map.version() + 1);
+    map.mutable_groups(change * 37 % groups)->mutable_copies()->set_epoch(change);
+    ASSERT_TRUE(loop_->run(store->save(map)));
+    const etcd::MapHead head = etcd::MapHead::parse(entry("/weft/c/map").value).value();
+    if (head.patches == 0) {
+      ++whole_maps;
+      EXPECT_EQ(entry(fmt::format("/weft/c/slot/{}/patch/0", 1 - head.slot)).revision, 0);
+    } else {
+      const std::string key = fmt::format("/weft/c/slot/{}/patch/{}", head.slot, head.patches - 1);
+      EXPECT_THAT(entry(key).value.size(), testing::AllOf(testing::Gt(0U), testing::Lt(100U)));
+    }
+    if (change % 32 > 1) continue;
+    loop_->run(store->resign());
+    store = &open();
+    ASSERT_TRUE(take_charge(*store).SerializeAsString() == map.SerializeAsString()) << change;
+  }
+  EXPECT_EQ(whole_maps, 2U);
+}
+
 TEST_F(EtcdStore, WhoeverWasReplacedCannotSave) {
   EtcdMapStore& first = open();
   EtcdMapStore& second = open();
@@ -190,6 +228,10 @@ TEST_F(EtcdStore, AMapThatCannotBeReadIsReportedAndAwaitedWithoutAWrite) {
   await_trouble("too large");
   const std::string bytes = map_of(2, 1).SerializeAsString();
   put("/weft/c/slot/0/0", bytes);
+  put("/weft/c/map", etcd::MapHead{.size = bytes.size(), .patches = 1}.text());
+  await_trouble("a patch is missing");
+  put("/weft/c/slot/0/patch/0", "\xff");
+  await_trouble("a patch is malformed");
   put("/weft/c/map", etcd::MapHead{.size = bytes.size()}.text());
   ASSERT_TRUE(comes_true([&] { return map.has_value(); }));
 
