@@ -18,6 +18,7 @@ class RealTargetTest : public testing::Test {
   void TearDown() override { crash(); }
 
   void start(const std::string& dir) {
+    pool_ = BlockingPool::create(*loop_, 1).value();
     index_ = RocksStore::open(dir + "/index", *pool_, 8 * mib, target_options().identity).value();
     disk_ = FileDisk::open(*ring_, dir).value();
     store_ = loop_->run(ChunkStore::open(disk_.get(), index_.get(), target_options())).value();
@@ -29,6 +30,7 @@ class RealTargetTest : public testing::Test {
     store_.reset();
     disk_.reset();
     index_.reset();
+    pool_.reset();  // A sync that is under way there keeps the index locked.
   }
 
   Task<Result<ChunkStore::Written>> writing(uint64_t id, uint64_t offset, std::string bytes) {
@@ -53,7 +55,7 @@ class RealTargetTest : public testing::Test {
 
   ScratchDir dir_;
   std::unique_ptr<EventLoop> loop_ = EventLoop::create().value();
-  std::unique_ptr<BlockingPool> pool_ = BlockingPool::create(*loop_, 1).value();
+  std::unique_ptr<BlockingPool> pool_;
   std::unique_ptr<Ring> ring_;
   std::unique_ptr<RocksStore> index_;
   std::unique_ptr<FileDisk> disk_;
