@@ -17,7 +17,7 @@ CACHE_SIZE = "512M"
 
 # Caches this small are full within minutes, so that what grows after that is a leak.
 SETTINGS = {"meta.memory": "16 MiB", "storage.index_memory": "8 MiB", "storage.buffers": "16 MiB",
-            "client.buffers": "64 MiB", "client.metadata_cache": "4 MiB"}
+            "client.buffers": "16 MiB", "client.metadata_cache": "4 MiB"}
 
 # MinIO would keep deleted objects for minutes, and the parts of a killed upload for a day.
 MINIO_SETTINGS = {"MINIO_API_DELETE_CLEANUP_INTERVAL": "1s",
