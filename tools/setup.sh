@@ -4,14 +4,14 @@
 cd "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/.." || exit 1
 
 product_packages=(
-    clang-19 lld-19 cmake ninja-build pkgconf protobuf-compiler fuse3 dpkg-dev file
+    ccache clang-19 lld-19 cmake ninja-build pkgconf protobuf-compiler fuse3 dpkg-dev file
     libcli11-dev libcurl4-openssl-dev libfabric-dev libfmt-dev libfuse3-dev libprotobuf-dev
     librocksdb-dev libsodium-dev libspdlog-dev libtomlplusplus-dev liburing-dev libxxhash-dev
     libpugixml-dev libssl-dev nlohmann-json3-dev
     libmicrohttpd-dev prometheus-cpp-dev
 )
 test_packages=(
-    ccache libgmock-dev libgtest-dev
+    libgmock-dev libgtest-dev
     clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev flake8 mypy shellcheck
     acl attr e2fsprogs etcd-server fio git openssl procps prometheus rsync
     python3-pytest python3-pytest-xdist
