@@ -18,6 +18,7 @@
 #include "common/config/quantity.h"
 #include "tools/bench/launch.h"
 #include "tools/cli/output.h"
+#include "tools/host/mount_table.h"
 #include "tools/host/name.h"
 
 namespace weft::bench {
@@ -48,11 +49,9 @@ std::string describe_mount(const std::string& path) {
   struct statx found{};
   if (::statx(AT_FDCWD, path.c_str(), 0, STATX_MNT_ID, &found) != 0) return "unknown";
   const bool has_id = (found.stx_mask & STATX_MNT_ID) != 0;
-  const std::string device = fmt::format(" {}:{} ", found.stx_dev_major, found.stx_dev_minor);
-  std::ifstream table("/proc/self/mountinfo");
-  for (std::string line; std::getline(table, line);) {
-    if (has_id ? line.starts_with(fmt::format("{} ", found.stx_mnt_id)) : line.contains(device)) {
-      return line.substr(line.find(" - ") + 3);
+  for (const MountEntry& mount : all_mounts().value_or(std::vector<MountEntry>())) {
+    if (has_id ? mount.id == found.stx_mnt_id : mount.device == device_of(found)) {
+      return fmt::format("{} {} {}", mount.type, mount.source, mount.options);
     }
   }
   return "unknown";

@@ -99,7 +99,7 @@ Result<Wish> wish_from(const cli::Arguments& arguments) {
 
 Status check_this_node(const Wish& wish) {
   give_up_after(patience);
-  WEFT_ASSIGN(const std::vector<SeenMount> mounts, find_mounts(wish.place));
+  WEFT_ASSIGN(const std::vector<MountEntry> mounts, find_mounts(wish.place));
   const std::vector<Check> checks = check_node(mounts, wish.place);
   if (wish.json) {
     cli::print_json(as_json(checks));
@@ -110,8 +110,8 @@ Status check_this_node(const Wish& wish) {
   return {};
 }
 
-Result<std::vector<SeenMount>> mounts_to_watch(const Wish& wish) {
-  WEFT_ASSIGN(std::vector<SeenMount> mounts, find_mounts(wish.place));
+Result<std::vector<MountEntry>> mounts_to_watch(const Wish& wish) {
+  WEFT_ASSIGN(std::vector<MountEntry> mounts, find_mounts(wish.place));
   if (!mounts.empty()) return mounts;
   if (!wish.place) return fail(ENOENT, "this node has no Weft mount");
   return fail(ENOENT, "this node has no mount of the cluster of {}", cli::printable(*wish.place));
@@ -131,7 +131,7 @@ Status report_on(const Wish& wish, Watch& watch, std::optional<int> exit_status 
 
 // A job is not lost for want of a trace, of which a mount allows only a few at once.
 Status watch_from_start(const Wish& wish, pid_t job, const WatcherLine& line) {
-  WEFT_ASSIGN(const std::vector<SeenMount> mounts, mounts_to_watch(wish));
+  WEFT_ASSIGN(const std::vector<MountEntry> mounts, mounts_to_watch(wish));
   WEFT_ASSIGN(Members members, Members::of_process(job));
   const auto watch = Watch::begin(std::move(members), mounts);
   line.let_job_start();
@@ -168,7 +168,7 @@ Status watch_job(const Wish& wish) {
     WEFT_ASSIGN(process, Process::find(*wish.pid));
   }
   give_up_after(wish.duration + patience);
-  WEFT_ASSIGN(const std::vector<SeenMount> mounts, mounts_to_watch(wish));
+  WEFT_ASSIGN(const std::vector<MountEntry> mounts, mounts_to_watch(wish));
   WEFT_ASSIGN(const auto watch, Watch::begin(std::move(members), mounts));
   const Instant end = std::chrono::steady_clock::now() + wish.duration;
   const auto has_ended = [&] { return process ? process->ends_within(0ns) : watch->is_deserted(); };

@@ -7,13 +7,14 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include <fstream>
+#include <algorithm>
+
+#include "tools/host/mount_table.h"
 
 namespace weft {
 namespace {
 
 constexpr int directory_flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
-constexpr const char* table_path = "/proc/self/mountinfo";
 
 // A child that shares our descriptors opens the directory in these new namespaces, which end with
 // it. False if the kernel refuses them. Its end sends no signal, and no plain wait sees it.
@@ -36,12 +37,8 @@ bool reopen_in(uint64_t namespaces, const std::string& path, const Descriptor& d
 
 // A table that cannot be read is taken to have it.
 bool is_mounted(const std::string& device) {
-  std::ifstream table(table_path);
-  for (std::string id, parent, its_device, rest; table >> id >> parent >> its_device;) {
-    if (its_device == device) return true;
-    std::getline(table, rest);
-  }
-  return !table.eof();
+  const auto mounts = all_mounts();
+  return !mounts || std::ranges::count(*mounts, device, &MountEntry::device) > 0;
 }
 
 }  // namespace
@@ -54,8 +51,8 @@ Result<LooseDirectory> LooseDirectory::open(const std::string& path) {
       ::statx(loose.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) != 0) {
     return fail_errno(path);
   }
-  loose.device_ = fmt::format("{}:{}", status.stx_dev_major, status.stx_dev_minor);
-  Descriptor table(::open(table_path, O_RDONLY | O_CLOEXEC));
+  loose.device_ = device_of(status);
+  Descriptor table(::open(mount_table_path, O_RDONLY | O_CLOEXEC));
   if (!table || !is_mounted(loose.device_)) return loose;
 
   loose.table_ = std::move(table);

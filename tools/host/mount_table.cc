@@ -1,11 +1,12 @@
 #include "tools/host/mount_table.h"
 
-#include <mntent.h>
 #include <sys/mount.h>
 #include <sys/xattr.h>
 
 #include <algorithm>
-#include <memory>
+#include <charconv>
+#include <fstream>
+#include <optional>
 #include <ranges>
 
 #include "client/fuse/control.h"
@@ -22,19 +23,53 @@ Status unmount_with(const std::string& path, bool lazily) {
   return run_program({"fusermount3", lazily ? "-uz" : "-u", "--", path});
 }
 
+// The kernel writes a space as \040.
+std::string unescaped(std::string_view field) {
+  std::string text;
+  for (size_t at = 0; at < field.size(); ++at) {
+    int byte = static_cast<unsigned char>(field[at]);
+    if (byte == '\\' && at + 3 < field.size()) {
+      std::from_chars(&field[at + 1], &field[at + 1] + 3, byte, 8);
+      at += 3;
+    }
+    text += static_cast<char>(byte);
+  }
+  return text;
+}
+
+// Six fields, any number of tags, a dash, and three more fields, of which the source may be empty.
+std::optional<MountEntry> parse_mount(std::string_view line) {
+  std::vector<std::string> fields;
+  for (const auto field : std::views::split(line, ' ')) {
+    fields.push_back(unescaped({field.begin(), field.end()}));
+  }
+  if (fields.size() < 10) return std::nullopt;
+  const auto dash = std::find(fields.begin() + 6, fields.end(), "-");
+  if (fields.end() - dash < 4) return std::nullopt;
+  return MountEntry{.id = std::strtoull(fields[0].c_str(), nullptr, 10),
+                    .device = fields[2],
+                    .top = fields[3] == "/" ? "" : fields[3],
+                    .path = fields[4],
+                    .type = dash[1],
+                    .source = dash[2],
+                    .options = dash[3]};
+}
+
 }  // namespace
+
+std::string device_of(const struct statx& status) {
+  return fmt::format("{}:{}", status.stx_dev_major, status.stx_dev_minor);
+}
 
 std::string mount_source(const std::string& cluster) { return "weft:" + cluster; }
 
 Result<std::vector<MountEntry>> all_mounts() {
-  const std::unique_ptr<FILE, int (*)(FILE*)> table(::setmntent("/proc/self/mounts", "re"),
-                                                    ::endmntent);
-  if (!table) return fail_errno("cannot read /proc/self/mounts");
+  std::ifstream table(mount_table_path);
   std::vector<MountEntry> mounts;
-  while (const mntent* entry = ::getmntent(table.get())) {
-    mounts.push_back(
-        {.path = entry->mnt_dir, .source = entry->mnt_fsname, .type = entry->mnt_type});
+  for (std::string line; std::getline(table, line);) {
+    if (auto mount = parse_mount(line)) mounts.push_back(*std::move(mount));
   }
+  if (!table.eof()) return fail_errno(fmt::format("cannot read {}", mount_table_path));
   return mounts;
 }
 

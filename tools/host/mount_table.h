@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <string>
 #include <vector>
 
@@ -8,11 +10,20 @@
 // The mounts of this machine. Paths come from resolve_path.
 namespace weft {
 
+// It signals POLLPRI when the mounts change.
+inline constexpr const char* mount_table_path = "/proc/self/mountinfo";
+
 struct MountEntry {
+  uint64_t id = 0;
+  std::string device;  // As device_of gives it. The same for all mounts of one filesystem.
+  std::string top;     // The filesystem's directory that is bound here. Empty for its root.
   std::string path;
-  std::string source;
   std::string type;
+  std::string source;
+  std::string options;  // The filesystem's.
 };
+
+std::string device_of(const struct statx& status);
 
 // What the mount table shows as the source of a cluster's mounts.
 std::string mount_source(const std::string& cluster);

@@ -137,10 +137,10 @@ struct NodeCheck {
 
 }  // namespace
 
-std::vector<Check> check_node(const std::vector<SeenMount>& mounts,
+std::vector<Check> check_node(const std::vector<MountEntry>& mounts,
                               const std::optional<std::string>& config) {
   NodeCheck node;
-  for (const SeenMount& mount : mounts) node.add_mount(mount.path);
+  for (const MountEntry& mount : mounts) node.add_mount(mount.path);
   if (mounts.empty()) {
     node.checks.push_back({.name = "mount",
                            .result = failed,

@@ -19,7 +19,7 @@ struct Check {
 };
 
 // `config` is of the cluster to ask if there is no mount.
-std::vector<Check> check_node(const std::vector<SeenMount>& mounts,
+std::vector<Check> check_node(const std::vector<MountEntry>& mounts,
                               const std::optional<std::string>& config);
 
 bool has_failed(const std::vector<Check>& checks);

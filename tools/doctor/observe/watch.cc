@@ -52,11 +52,12 @@ void look_up_directory(Usage& usage) {
 
 }  // namespace
 
-Result<std::unique_ptr<Watch>> Watch::begin(Members members, const std::vector<SeenMount>& mounts) {
+Result<std::unique_ptr<Watch>> Watch::begin(Members members,
+                                            const std::vector<MountEntry>& mounts) {
   WEFT_ASSIGN(auto loop, EventLoop::create());
   std::unique_ptr<Watch> watch(new Watch(std::move(members), std::move(loop)));
   Status attached = fail(ENOENT, "this node has no Weft mount");
-  for (const SeenMount& mount : mounts) {
+  for (const MountEntry& mount : mounts) {
     attached = watch->attach(mount);
     if (!attached) watch->failures_.push_back(cli::printable(attached.error().message()));
   }
@@ -71,7 +72,7 @@ Result<std::unique_ptr<Watch>> Watch::begin(Members members, const std::vector<S
 }
 
 // The trace comes first, so that no byte of the job's is taken for another's.
-Status Watch::attach(const SeenMount& mount) {
+Status Watch::attach(const MountEntry& mount) {
   WEFT_ASSIGN(trace::Tap tap, trace::Tap::open(mount.path, {.calls = true}));
   const auto [cluster, is_new] = clusters_.try_emplace(mount.source);
   mounts_.push_back(

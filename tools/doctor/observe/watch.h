@@ -16,7 +16,7 @@ class Watch : Pinned {
  public:
   // Fails if none of the mounts can be traced.
   static Result<std::unique_ptr<Watch>> begin(Members members,
-                                              const std::vector<SeenMount>& mounts);
+                                              const std::vector<MountEntry>& mounts);
 
   // Gives how long to pause before the next.
   Duration step();
@@ -43,7 +43,7 @@ class Watch : Pinned {
   Watch(Members members, std::unique_ptr<EventLoop> loop)
       : members_(std::move(members)), loop_(std::move(loop)) {}
 
-  Status attach(const SeenMount& mount);
+  Status attach(const MountEntry& mount);
   void scan();
   void read_traces();
   void take(const trace::Record& record, Mount& mount);
