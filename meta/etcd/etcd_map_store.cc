@@ -173,6 +173,7 @@ std::string EtcdMapStore::describe_loss(std::string_view /*dir*/, std::string_vi
 Task<Result<pb::ClusterMap>> EtcdMapStore::load() {
   pb::ClusterMap map;
   WEFT_CO_ASSIGN(const auto found, co_await commit(fenced().get(head_key())));
+  head_revision_ = found.entry ? found.entry->revision : 0;
   if (!found.entry) {
     head_ = {};
     stored_.clear();
@@ -230,7 +231,7 @@ Task<Status> EtcdMapStore::save(const pb::ClusterMap& map) {
 }
 
 Task<Status> EtcdMapStore::append(std::string_view patch) {
-  etcd::Transaction step = fenced();
+  etcd::Transaction step = save_step();
   step.put(patch_key(head_.patches), patch);
   etcd::MapHead next = head_;
   ++next.patches;
@@ -240,7 +241,7 @@ Task<Status> EtcdMapStore::append(std::string_view patch) {
 Task<Status> EtcdMapStore::rewrite(std::string_view bytes) {
   const etcd::MapHead next{.slot = 1 - head_.slot, .size = bytes.size()};
   for (size_t offset = 0;; offset += piece_size) {
-    etcd::Transaction step = fenced();
+    etcd::Transaction step = save_step();
     step.put(piece_key(next.slot, offset), bytes.substr(offset, piece_size));
     if (offset + piece_size >= bytes.size()) {
       step.erase_below(slot_key(head_.slot));
@@ -259,6 +260,7 @@ Task<Status> EtcdMapStore::switch_head(etcd::Transaction step, etcd::MapHead nex
   step.put(head_key(), next.text());
   WEFT_CO_ASSIGN(const auto done, co_await commit(std::move(step)));
   head_ = next;
+  head_revision_ = done.revision;
   if (compacts) spawn(compact(done.revision));
   co_return {};
 }
@@ -278,6 +280,11 @@ Task<Result<etcd::Reply>> EtcdMapStore::commit(etcd::Transaction transaction) {
 
 // No key has the revision -1, while 0 would match an absent one.
 etcd::Transaction EtcdMapStore::fenced() const { return {leader_key(), fence_ == 0 ? -1 : fence_}; }
+
+// libcurl sends a request again if its connection dies. A copy that comes late must do nothing.
+etcd::Transaction EtcdMapStore::save_step() const {
+  return fenced().and_if(head_key(), head_revision_);
+}
 
 std::string EtcdMapStore::slot_key(uint64_t slot) const {
   return fmt::format("{}slot/{}", prefix_, slot);

@@ -56,6 +56,7 @@ class EtcdMapStore final : public MapStore {
   Task<Result<etcd::Reply>> commit(etcd::Transaction transaction);
 
   [[nodiscard]] etcd::Transaction fenced() const;
+  [[nodiscard]] etcd::Transaction save_step() const;
   [[nodiscard]] std::string leader_key() const { return prefix_ + "leader"; }
   [[nodiscard]] std::string head_key() const { return prefix_ + "map"; }
   [[nodiscard]] std::string slot_key(uint64_t slot) const;
@@ -73,6 +74,7 @@ class EtcdMapStore final : public MapStore {
   bool loaded_ = false;
   bool resigned_ = false;
   etcd::MapHead head_;
+  int64_t head_revision_ = 0;
   std::string stored_;  // The bytes that the head stands for, to which the next patch applies.
 
   std::deque<std::string> failures_;  // The last since a success, one for each member at most.

@@ -112,10 +112,14 @@ Request compact(int64_t revision) {
 
 Request member_status() { return {.path = "/v3/maintenance/status", .body = "{}"}; }
 
-Transaction::Transaction(std::string_view key, int64_t revision)
-    : condition_(
-          fmt::format(R"({{"key":"{}","target":"MOD","result":"EQUAL","mod_revision":"{}"}})",
-                      to_base64(key), revision)) {}
+Transaction::Transaction(std::string_view key, int64_t revision) { and_if(key, revision); }
+
+Transaction& Transaction::and_if(std::string_view key, int64_t revision) {
+  conditions_ +=
+      fmt::format(R"({}{{"key":"{}","target":"MOD","result":"EQUAL","mod_revision":"{}"}})",
+                  conditions_.empty() ? "" : ",", to_base64(key), revision);
+  return *this;
+}
 
 Transaction& Transaction::get(std::string_view key) {
   WEFT_ASSERT(steps_.empty());
@@ -141,7 +145,7 @@ Transaction& Transaction::add(std::string_view step) {
 
 Request Transaction::request() const {
   return {.path = "/v3/kv/txn",
-          .body = fmt::format(R"({{"compare":[{}],"success":[{}]}})", condition_, steps_),
+          .body = fmt::format(R"({{"compare":[{}],"success":[{}]}})", conditions_, steps_),
           .slow = true};
 }
 

@@ -30,6 +30,7 @@ class Transaction {
  public:
   Transaction(std::string_view key, int64_t revision);
 
+  Transaction& and_if(std::string_view key, int64_t revision);
   Transaction& get(std::string_view key);  // One at most, and as the first step.
   Transaction& put(std::string_view key, std::string_view value, int64_t lease = 0);
   Transaction& erase_below(std::string_view folder);  // The keys that start with it and "/".
@@ -39,7 +40,7 @@ class Transaction {
  private:
   Transaction& add(std::string_view step);
 
-  std::string condition_;
+  std::string conditions_;
   std::string steps_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <sys/wait.h>
 
 #include <csignal>
 
@@ -16,11 +17,11 @@
 namespace weft {
 namespace {
 
-using ::testing::HasSubstr;
-
-// The port stays ours until the socket is closed.
+// While the socket is open, the port goes only to whoever asks for it by number.
 std::string reserve_url(Descriptor& socket) {
   socket = Descriptor(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int on = 1;
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   sockaddr_in address{.sin_family = AF_INET, .sin_addr = {.s_addr = htonl(INADDR_LOOPBACK)}};
   socklen_t size = sizeof address;
   WEFT_ASSERT(::bind(socket.get(), reinterpret_cast<sockaddr*>(&address), size) == 0);
@@ -62,16 +63,15 @@ class EtcdStore : public ::testing::Test {
 
  protected:
   Process start_etcd() {
-    std::array<Descriptor, 2> sockets;
-    url_ = reserve_url(sockets[0]);
-    const std::string peer = reserve_url(sockets[1]);
-    sockets = {};
+    url_ = reserve_url(ports_[0]);
+    const std::string peer = reserve_url(ports_[1]);
     const Descriptor quiet(::open("/dev/null", O_WRONLY | O_CLOEXEC));
     return Process::start(
                {.command = {"etcd", "--data-dir=" + dir_.path(), "--listen-client-urls=" + url_,
                             "--advertise-client-urls=" + url_, "--listen-peer-urls=" + peer,
                             "--initial-advertise-peer-urls=" + peer,
-                            "--initial-cluster=default=" + peer, "--election-timeout=500"},
+                            "--initial-cluster=default=" + peer, "--election-timeout=500",
+                            "--unsafe-no-fsync"},
                 .output = quiet.get()})
         .value();
   }
@@ -85,6 +85,7 @@ class EtcdStore : public ::testing::Test {
   }
 
   Result<etcd::Reply> call(etcd::Request request) {
+    request.slow = true;
     return loop_->run(gateway_->call(std::move(request)));
   }
 
@@ -101,6 +102,7 @@ class EtcdStore : public ::testing::Test {
   void revoke_the_lease() { ASSERT_TRUE(call(etcd::revoke(entry("/weft/c/leader").lease))); }
 
   ScratchDir dir_;
+  std::array<Descriptor, 2> ports_;
   std::string url_;
   Process etcd_ = start_etcd();
   std::unique_ptr<EventLoop> loop_ = EventLoop::create().value();
@@ -129,9 +131,10 @@ TEST_F(EtcdStore, MapsOfAnySizeComeBackAndTheirHistoryIsDropped) {
     EXPECT_TRUE(take_charge(store).SerializeAsString() == map.SerializeAsString()) << size;
   }
   EXPECT_EQ(entry("/weft/c/slot/0/1").revision + entry("/weft/c/slot/1/1").revision, 0);
-  const auto old = call({.path = "/v3/kv/range", .body = R"({"key":"eA==","revision":"2"})"});
-  ASSERT_FALSE(old);
-  EXPECT_THAT(old.error().cause, HasSubstr("compacted"));
+  EXPECT_TRUE(comes_true([this] {
+    const auto old = call({.path = "/v3/kv/range", .body = R"({"key":"eA==","revision":"2"})"});
+    return !old && old.error().cause.contains("compacted");
+  }));
 }
 
 TEST_F(EtcdStore, ASmallChangeIsASmallWriteAndWhoeverTakesOverSeesIt) {
@@ -176,11 +179,22 @@ TEST_F(EtcdStore, WhoeverWasReplacedCannotSave) {
   EXPECT_TRUE(loop_->run(first.save(map_of(1, 1))).failed_with(ESTALE));
 }
 
+TEST_F(EtcdStore, ASaveDoesNothingOnceAnotherHasLanded) {
+  EtcdMapStore& store = open();
+  take_charge(store);
+  const std::string head = entry("/weft/c/map").value;
+  ASSERT_TRUE(call(etcd::Transaction("absent", 0).put("/weft/c/map", head).request()));
+  EXPECT_TRUE(loop_->run(store.save(map_of(1, mib))).failed_with(ESTALE));
+  EXPECT_EQ(entry("/weft/c/slot/0/0").revision, 0);
+  EXPECT_EQ(take_charge(store).version(), 0U);
+}
+
 TEST_F(EtcdStore, ASaveWithoutAnAnswerEndsTheChargeAndCannotLandAfterTheNext) {
   EtcdMapStore& store = open();
   take_charge(store);
   const int64_t fence = entry("/weft/c/leader").revision;
   ASSERT_TRUE(etcd_.signal(SIGSTOP));
+  ::waitpid(etcd_.pid(), nullptr, WUNTRACED);  // Its threads stop one by one.
   EXPECT_TRUE(loop_->run(store.save(map_of(1, 1))).failed_with(ETIMEDOUT));
   ASSERT_TRUE(etcd_.signal(SIGCONT));
   loop_->run(pause(1s));  // A renewal must not bring the charge back.
