@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 #include <fstream>
+#include <functional>
 #include <optional>
 #include <ranges>
 
@@ -75,7 +76,7 @@ Result<std::vector<MountEntry>> all_mounts() {
 
 Result<std::vector<MountEntry>> weft_mounts() {
   WEFT_ASSIGN(std::vector<MountEntry> mounts, all_mounts());
-  std::erase_if(mounts, [](const MountEntry& mount) { return mount.type != "fuse.weft"; });
+  std::erase_if(mounts, std::not_fn(is_weft));
   return mounts;
 }
 
@@ -87,7 +88,6 @@ bool is_dead(const MountEntry& mount) {
 
 Result<bool> clear_dead_mounts(const std::string& path, const std::string& cluster) {
   WEFT_ASSIGN(const std::vector<MountEntry> mounts, weft_mounts());
-  // Mounts can be stacked, and the table lists the uppermost last.
   for (const MountEntry& mount : std::views::reverse(mounts)) {
     if (mount.path != path) continue;
     if (is_dead(mount)) {

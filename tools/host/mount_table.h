@@ -28,6 +28,9 @@ std::string device_of(const struct statx& status);
 // What the mount table shows as the source of a cluster's mounts.
 std::string mount_source(const std::string& cluster);
 
+inline bool is_weft(const MountEntry& mount) { return mount.type == "fuse.weft"; }
+
+// Of those that are stacked on one path, the uppermost comes last.
 Result<std::vector<MountEntry>> all_mounts();
 Result<std::vector<MountEntry>> weft_mounts();
 

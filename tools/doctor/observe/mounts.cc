@@ -13,12 +13,12 @@ Result<std::vector<MountEntry>> find_mounts(const std::optional<std::string>& pl
     WEFT_ASSIGN(const Contact contact, contact_named_by({.operands = {*place}}));
     source = mount_source(contact.cluster);
   }
-  WEFT_ASSIGN(const std::vector<MountEntry> entries, weft_mounts());
+  WEFT_ASSIGN(const std::vector<MountEntry> entries, all_mounts());
   std::map<std::string, MountEntry> uppermost;
   for (const MountEntry& entry : entries) uppermost[entry.path] = entry;
   std::vector<MountEntry> mounts;
   for (const auto& [path, entry] : uppermost) {
-    if (!source || entry.source == *source) mounts.push_back(entry);
+    if (is_weft(entry) && (!source || entry.source == *source)) mounts.push_back(entry);
   }
   std::ranges::sort(mounts, {}, [](const MountEntry& mount) {
     return std::pair<size_t, std::string_view>(mount.top.size(), mount.path);
