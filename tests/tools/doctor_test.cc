@@ -152,6 +152,16 @@ TEST(Diagnosis, AJobsOwnCheckpointCanCrowdItsReads) {
   EXPECT_EQ(diagnose(evidence).cause, "checkpoint_crowding");
 }
 
+TEST(Diagnosis, OneStripeIsNotBlamedForReadsThatTheNodesCacheAnswers) {
+  Evidence evidence = streaming();
+  evidence.usage.files[1] = {
+      .path = "/mnt/big", .reads = evidence.usage.reads, .end = 400 * mib, .stripes = 1};
+  EXPECT_EQ(diagnose(evidence).cause, "single_stripe");
+  evidence.usage.servers.clear();
+  evidence.usage.split = {.client = 8s};
+  EXPECT_EQ(diagnose(evidence).cause, "mixed");
+}
+
 TEST(Diagnosis, AWaitForCoresIsTheNodes) {
   Evidence evidence{.watched = 10s, .waiting = {.share = 0.5, .total = 5s, .starved = 4s}};
   EXPECT_EQ(diagnose(evidence).cause, "busy_node");

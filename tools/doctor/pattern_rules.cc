@@ -185,6 +185,8 @@ Verdict tiny_files(const Case& seen) {
 
 Verdict single_stripe(const Case& seen) {
   if (seen.cluster.targets.size() < 2 || !leaves_targets_idle(seen)) return std::nullopt;
+  // More stripes do nothing for reads that this node's caches answer.
+  if (seen.usage.writes.count == 0 && seen.servers_share() < 0.05) return std::nullopt;
   Diagnosis found{.cause = "single_stripe", .summary = "A large file lies on one stripe."};
   Load narrow;
   std::string paths;
