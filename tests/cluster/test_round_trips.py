@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from harness.cluster import calls_made, weft
+from harness.cluster import calls_made, weft, weft_json
 from harness.files import KIB, MIB, assert_bytes, assert_holds, noise, opened, put
 from harness.mounts import maps_uncached_files
 from harness.processes import within
@@ -193,3 +193,23 @@ def test_lookups_all_over_a_split_directory_turn_into_a_listing(a, b):
     random.Random(1).shuffle(files)
     calls = calls_during(b, lambda: [(b / name).stat() for name in files])
     assert sum(calls.values()) < len(files) / 4
+
+
+def test_that_listing_brings_the_files_from_before_the_split_along(a, b):
+    (a / "grown").mkdir()
+    weft("placement", "--split", 400, a / "grown")
+    files = [f"grown/{number}" for number in range(500)]
+    for name in files:
+        (a / name).touch()
+    assert within(10, lambda: int(weft("getdirstripe", "-c", a / "grown").stdout) > 1)
+
+    def fetched():
+        return weft_json("stats", b)["calls"].get("get_attributes", 0)
+
+    # Half or more of the first 400 now have their names on one shard and inodes on another.
+    before = fetched()
+    for name in files[400:]:
+        (b / name).stat()
+    assert within(10, lambda: fetched() - before > 150)
+    (a / files[0]).write_bytes(b"new")
+    assert [(b / name).stat().st_size for name in files] == [3] + [0] * 499

@@ -7,6 +7,7 @@ namespace {
 
 constexpr size_t max_routes = 16384;
 constexpr int max_attempts = 8;
+constexpr size_t inodes_fetched_at_once = 64;
 
 // A cached name with its inode takes about half of this.
 constexpr uint64_t budget_per_listed_name = 2 * kib;
@@ -214,12 +215,29 @@ Task<> Metadata::fill_filter(ShardId shard, InodeId directory, uint64_t first_ha
   }
 }
 
+// A page lacks the inodes that live on other shards, as those of most files that a directory had
+// before it split do. They come last, since each costs a call.
 Task<> Metadata::fill_listing(InodeId directory, HashRange range) {
+  std::vector<InodeId> elsewhere;
   for (uint64_t hash = range.first;
        hash <= range.last && client_.cache.names(range.shard, directory) != nullptr;) {
     const auto page = co_await list(directory, hash);
     if (!page) co_return;
+    for (const Page::Item& item : page->items) {
+      const Referent& child = item.referent;
+      if (!S_ISDIR(child.type) && home_of(child.inode) != range.shard) {
+        elsewhere.push_back(child.inode);
+      }
+    }
     hash = page->next_hash;
+  }
+  while (!elsewhere.empty() && client_.cache.names(range.shard, directory) != nullptr) {
+    TaskGroup fetches;
+    for (size_t n = std::min(elsewhere.size(), inodes_fetched_at_once); n > 0; --n) {
+      fetches.start(status_of(inode(elsewhere.back())));
+      elsewhere.pop_back();
+    }
+    if (!co_await fetches.join()) co_return;
   }
 }
 
