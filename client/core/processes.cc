@@ -98,6 +98,13 @@ bool is_being_killed(pid_t thread) {
                              (number(fields[flags_field]) & killed_by_signal) != 0);
 }
 
+bool is_plain_user(pid_t thread, uint32_t uid) {
+  const std::string status = start_of(thread, "status");
+  // The last of the four user ids is the one for files.
+  return status.contains(fmt::format("\t{}\nGid:", uid)) &&
+         status.contains("\nCapEff:\t0000000000000000\n");
+}
+
 std::optional<bool> is_making_a_name(pid_t thread) {
   constexpr auto calls = std::to_array<uint64_t>({
 #ifdef SYS_mkdir

@@ -12,6 +12,9 @@ Process this_process(std::string mount_point = "");
 // Whether the thread has had a fatal signal, and only waits for us in order to die.
 bool is_being_killed(pid_t thread);
 
+// Whether the thread uses files as this user, and has no capabilities. No if it cannot be seen.
+bool is_plain_user(pid_t thread, uint32_t uid);
+
 // Whether the thread waits in a system call that makes a name and opens nothing, such as mkdir.
 // No if we may not look, and nothing while it is still running.
 std::optional<bool> is_making_a_name(pid_t thread);

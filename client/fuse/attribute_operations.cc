@@ -14,11 +14,9 @@ namespace {
 constexpr uint64_t bytes_per_inode = 512;
 
 bool is_stored_xattr(std::string_view name) {
-  return name.starts_with("user.") || name.starts_with("trusted.") ||
-         name.starts_with("security.") || name == access_acl_name || name == default_acl_name;
+  return is_user_xattr(name) || name.starts_with("trusted.") || name.starts_with("security.") ||
+         name == access_acl_name || name == default_acl_name;
 }
-
-bool is_users(std::string_view name) { return name.starts_with("user."); }
 
 }  // namespace
 
@@ -58,11 +56,16 @@ Task<Status> Filesystem::setattr(Request& request, InodeId inode, struct stat wa
   unchecked_creates_.erase(inode);
   const auto has = [fields](int field) { return (fields & field) != 0; };
   // A descriptor was checked when it was opened.
-  const bool owning = has(FUSE_SET_ATTR_MODE | FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID) ||
-                      (has(FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME) &&
-                       !has(FUSE_SET_ATTR_MTIME_NOW | FUSE_SET_ATTR_SIZE));
+  const bool ids_or_times = has(FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID) ||
+                            (has(FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME) &&
+                             !has(FUSE_SET_ATTR_MTIME_NOW | FUSE_SET_ATTR_SIZE));
+  const bool owning = ids_or_times || has(FUSE_SET_ATTR_MODE);
   if (owning || info.fh == 0) {
     WEFT_CO_TRY(co_await check_squashed(request, inode, owning ? ownership : W_OK));
+  }
+  if (owning) {
+    const auto mode_alone = ids_or_times ? std::nullopt : std::optional(wanted.st_mode);
+    WEFT_CO_TRY(co_await check_owner(request, inode, mode_alone));
   }
   pb::SetAttributesRequest change;
   change.set_inode(raw(inode));
@@ -105,7 +108,7 @@ Task<Status> Filesystem::getxattr(Request& request, InodeId inode, std::string n
     co_return request.reply_sized(value, room);
   }
   if (!is_stored_xattr(name)) co_return fail(EOPNOTSUPP);
-  if (is_users(name)) WEFT_CO_TRY(co_await check_squashed(request, inode, R_OK));
+  if (is_user_xattr(name)) WEFT_CO_TRY(co_await check_squashed(request, inode, R_OK));
 
   // The kernel asks for this one before every cached write, which must not cost a round trip.
   const client::FileRef file = name == capabilities_name ? client_.files.find(inode) : nullptr;
@@ -136,7 +139,7 @@ Task<Status> Filesystem::setxattr(Request& request, InodeId inode, std::string n
     co_return set;
   }
   if (!is_stored_xattr(name)) co_return fail(EOPNOTSUPP);
-  WEFT_CO_TRY(co_await check_squashed(request, inode, is_users(name) ? W_OK : ownership));
+  WEFT_CO_TRY(co_await check_xattr_change(request, inode, name));
 
   pb::SetXattrRequest change;
   if (name == access_acl_name && request.caller().uid != 0) {
@@ -153,7 +156,7 @@ Task<Status> Filesystem::setxattr(Request& request, InodeId inode, std::string n
 
 Task<Status> Filesystem::removexattr(Request& request, InodeId inode, std::string name) {
   if (!is_stored_xattr(name)) co_return fail(EOPNOTSUPP);
-  WEFT_CO_TRY(co_await check_squashed(request, inode, is_users(name) ? W_OK : ownership));
+  WEFT_CO_TRY(co_await check_xattr_change(request, inode, name));
   pb::SetXattrRequest change;
   change.set_inode(raw(inode));
   change.mutable_xattr()->set_name(std::move(name));

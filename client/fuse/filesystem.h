@@ -185,10 +185,13 @@ class Filesystem : Pinned {
   const KernelPlaces::Place* place_of(InodeId file, const Handle* handle, JobFinder::Thread thread);
   void write_path(InodeId directory, std::string_view name, std::string& path) const;
 
-  // squash.cc. `wanted` is of R_OK, W_OK and X_OK, or else this.
+  // permissions.cc. `wanted` is of R_OK, W_OK and X_OK, or else this.
   static constexpr uint32_t ownership = 8;
   Task<Status> check_squashed(const Request& request, InodeId inode, uint32_t wanted);
-  Task<Status> check_squashed_name(const Request& request, InodeId parent, std::string name);
+  Task<Status> check_owner(const Request& request, InodeId inode,
+                           std::optional<mode_t> mode_alone = std::nullopt);
+  Task<Status> check_xattr_change(const Request& request, InodeId inode, std::string name);
+  Task<Status> check_removal(const Request& request, InodeId parent, std::string name);
 
   // seal_operations.cc
   Task<Result<pb::SealProgress>> seal(const Request& request, InodeId directory, pb::SealStep step);

@@ -4,8 +4,7 @@ namespace weft::fuse {
 namespace {
 
 // Another node's change usually comes to light in a lookup or a getattr. A drop at that moment
-// makes the kernel discard the reply's attributes, and judge the call by the owner and mode that it
-// had.
+// makes the kernel discard the reply's attributes, and refuse a new owner.
 constexpr Duration time_to_take_reply = 100ms;
 
 }  // namespace

@@ -96,19 +96,19 @@ Task<Status> Filesystem::link(Request& request, InodeId inode, InodeId parent, s
 }
 
 Task<Status> Filesystem::unlink(Request& request, InodeId parent, std::string name) {
-  WEFT_CO_TRY(co_await check_squashed_name(request, parent, name));
+  WEFT_CO_TRY(co_await check_removal(request, parent, name));
   co_return co_await client_.mutations.remove(parent, std::move(name), false);
 }
 
 Task<Status> Filesystem::rmdir(Request& request, InodeId parent, std::string name) {
-  WEFT_CO_TRY(co_await check_squashed_name(request, parent, name));
+  WEFT_CO_TRY(co_await check_removal(request, parent, name));
   co_return co_await client_.mutations.remove(parent, std::move(name), true);
 }
 
 Task<Status> Filesystem::rename(Request& request, InodeId parent, std::string name,
                                 InodeId to_parent, std::string to_name, unsigned flags) {
-  WEFT_CO_TRY(co_await check_squashed_name(request, parent, name));
-  WEFT_CO_TRY(co_await check_squashed_name(request, to_parent, to_name));
+  WEFT_CO_TRY(co_await check_removal(request, parent, name));
+  WEFT_CO_TRY(co_await check_removal(request, to_parent, to_name));
   if (flags != 0 && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE) co_return fail(EINVAL);
   pb::RenameRequest rename;
   rename.set_directory(raw(parent));

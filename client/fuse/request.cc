@@ -50,6 +50,10 @@ bool Request::caller_is_in_group(uint32_t gid) const {
   return std::ranges::count(groups, gid) > 0;
 }
 
+bool Request::caller_may_act_as(uint32_t owner) const {
+  return caller_.uid == owner || (!squashed_ && !client::is_plain_user(caller_.pid, caller_.uid));
+}
+
 bool Request::interrupted() const {
   return request_ == nullptr || fuse_req_interrupted(request_) != 0;
 }

@@ -22,6 +22,8 @@ class Request : public Link {
   [[nodiscard]] bool squashed() const { return squashed_; }
   [[nodiscard]] client::Creator creator() const;
   [[nodiscard]] bool caller_is_in_group(uint32_t gid) const;
+  // A caller who may have capabilities is left to the kernel's judgement.
+  [[nodiscard]] bool caller_may_act_as(uint32_t owner) const;
   [[nodiscard]] bool interrupted() const;
 
   // Calls a fuse_reply_* function. False if nobody was waiting for the reply any more.

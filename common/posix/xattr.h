@@ -13,6 +13,8 @@ inline constexpr size_t max_xattr_bytes = 16 * kib;
 
 inline constexpr std::string_view capabilities_name = "security.capability";
 
+inline bool is_user_xattr(std::string_view name) { return name.starts_with("user."); }
+
 inline const std::string* find_xattr(const pb::Inode& inode, std::string_view name) {
   const auto found = std::ranges::find(inode.xattrs(), name, &pb::Xattr::name);
   return found == inode.xattrs().end() ? nullptr : &found->value();

@@ -246,3 +246,27 @@ def test_an_open_file_is_judged_by_its_new_owner_when_its_bytes_changed_too(a, b
             os.chown(b / "file", owner, -1)
             with as_user(former), fails_with(errno.EPERM):
                 os.utime(a / "file", (1, 1))
+
+
+def test_a_former_owner_is_refused_though_the_kernel_has_not_heard(a, b):
+    acl = bytes.fromhex("02000000" "01000600ffffffff" "04000400ffffffff" "20000000ffffffff")
+    changes = [lambda fd: os.fchmod(fd, 0o600), lambda fd: os.fchmod(fd, 0o4666),
+               lambda fd: os.utime(fd, (1, 1)), lambda fd: os.fchown(fd, -1, ADA),
+               lambda fd: os.setxattr(fd, "system.posix_acl_access", acl),
+               lambda fd: os.removexattr(fd, "system.posix_acl_access")]
+    for number, change in enumerate(changes):
+        make(b / str(number), 0o666, owner=ADA)
+        with opened(a / str(number)) as fd:
+            os.chown(b / str(number), BEN, -1)
+            with as_user(ADA), fails_with(errno.EPERM):
+                change(fd)
+
+
+def test_a_capability_stands_in_for_ownership(a):
+    a.chmod(0o1777)
+    make(a / "file", 0o666, owner=BEN)
+    capable = ("setpriv", f"--reuid={ADA}", "--inh-caps=+fowner", "--ambient-caps=+fowner")
+    run(*capable, "chmod", "600", a / "file")
+    assert mode_of(a / "file") == 0o600
+    run(*capable, "rm", "-f", a / "file")
+    assert names(a) == []
