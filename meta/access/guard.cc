@@ -1,6 +1,7 @@
 #include "meta/access/guard.h"
 
 #include "common/layout/account.h"
+#include "common/posix/xattr.h"
 #include "common/proto/meta_methods.h"
 #include "common/trust/capability.h"
 
@@ -117,7 +118,7 @@ Task<Status> Guard::vet(pb::SetAttributesRequest* request) const {
 }
 
 Task<Status> Guard::vet(pb::SetXattrRequest* request) const {
-  const bool plain = request->xattr().name().starts_with("user.");
+  const bool plain = is_user_xattr(request->xattr().name());
   WEFT_CO_TRY(co_await need(request->inode(), plain ? Want::write : Want::own));
   co_return key_.rights.squash_root ? squash(*request) : Status();
 }

@@ -85,7 +85,7 @@ Status squash(const pb::Inode& inode, pb::SetAttributesRequest& request) {
 
 Status squash(const pb::SetXattrRequest& request) {
   const std::string& name = request.xattr().name();
-  if (name.starts_with("user.") || is_acl(name)) return {};
+  if (is_user_xattr(name) || is_acl(name)) return {};
   if (request.remove() && name == capabilities_name) return {};
   return only_root(EPERM);
 }

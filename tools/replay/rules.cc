@@ -6,6 +6,7 @@
 #include <climits>
 #include <ranges>
 
+#include "common/posix/xattr.h"
 #include "tools/paths/within.h"
 
 namespace weft::replay {
@@ -43,7 +44,7 @@ bool truncates(const Step& step) {
 
 std::optional<std::string_view> reason_to_skip(const Step& step) {
   if (is_opaque(step.op)) return "locks, seeks and ioctls";
-  if (names_xattr(step.op) && !step.to.starts_with("user.")) return "system xattrs";
+  if (names_xattr(step.op) && !is_user_xattr(step.to)) return "system xattrs";
   if (step.error != 0 && !can_fail_alike(step)) return "failed in the trace";
   if ((goes_by_name(step.op) && step.path.empty()) || (has_two_paths(step.op) && step.to.empty())) {
     return "path unknown";
