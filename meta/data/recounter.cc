@@ -56,9 +56,21 @@ void Recounter::doubt(InodeId inode) {
   ++doubts_[inode];
 }
 
+Task<Status> Recounter::await_unmarked(InodeId inode, Instant deadline) {
+  for (Duration pause = 100us; marked_.contains(inode) || doubts_.contains(inode);
+       pause = std::min(2 * pause, interval)) {
+    if (now() >= deadline) {
+      co_return fail(ETIMEDOUT, R"(its targets have not said what it holds; see "weft status")");
+    }
+    (doubts_.contains(inode) ? counting_ : unmarking_).wake_all();
+    co_await sleep_for(pause);
+  }
+  co_return {};
+}
+
 Task<> Recounter::keep_unmarking() {
   while (true) {
-    co_await hurried_.wait_until(now() + interval);
+    co_await unmarking_.wait_until(now() + interval);
     for (auto next = marked_.begin(); next != marked_.end(); co_await yield()) {
       Batch batch;
       while (next != marked_.end() && batch.changes.size() < most_per_batch) {
@@ -75,7 +87,7 @@ Task<> Recounter::keep_unmarking() {
 
 Task<> Recounter::keep_counting() {
   for (Duration pause = interval;;) {
-    co_await sleep_for(pause);
+    co_await counting_.wait_until(now() + pause);
     const Status counted = co_await count_all();
     if (!counted) log::warning("cannot count unpublished bytes yet: {}", counted.error().message());
     pause = counted ? interval : std::min(2 * pause, longest_retry);

@@ -31,7 +31,11 @@ class Recounter : Pinned {
 
   // When a session has ended, the shard may be stopped next. Marks that it left would cost every
   // node what it has cached of those files.
-  void unmark_soon() { hurried_.wake_all(); }
+  void unmark_soon() { unmarking_.wake_all(); }
+
+  // Returns once no count can follow from the file's past writers, not even after a restart. The
+  // caller must keep new ones away.
+  Task<Status> await_unmarked(InodeId inode, Instant deadline);
 
  private:
   Task<> keep_unmarking();
@@ -41,7 +45,8 @@ class Recounter : Pinned {
 
   Shard& shard_;
   std::set<InodeId> marked_;
-  WaitQueue hurried_;
+  WaitQueue unmarking_;
+  WaitQueue counting_;
   std::map<InodeId, uint64_t> doubts_;  // How often each has been doubted since it was counted.
 };
 

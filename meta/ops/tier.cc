@@ -106,6 +106,10 @@ Answer<pb::Outcome> change_object(Shard* shard, Caller caller, Request request) 
     WEFT_CO_ASSIGN(
         alone, co_await await_turn_to_write(shard, caller.session, id, pb::Hold::EXCLUSIVE_WRITE));
   }
+  // A count forgets the file's object, so none may be due for writes that the new one will have.
+  if (request.step() == Request::CLAIM) {
+    WEFT_CO_TRY(co_await shard->recounter.await_unmarked(id, shard->deadline()));
+  }
   if (request.has_inline_data()) {
     WEFT_CO_TRY(shard->store.records().check_room(shard->settings.storage_reserve));
   }

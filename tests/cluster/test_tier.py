@@ -476,3 +476,26 @@ def test_a_restored_shard_releases_nothing_until_it_has_checked_its_files(tier, 
     cluster.mount(cluster.b)
     assert within(60, lambda: state(path) == "resident", 0.1)
     assert_holds(path, b"new" + DATA[3:])
+
+
+@pytest.mark.parametrize("restart_first", (False, True))
+def test_a_file_just_written_stays_archived_when_its_shard_restarts(tier, restart_first):
+    def restart_shards():
+        for id in range(2):
+            tier.cluster.services["meta", id].kill()
+        for id in range(2):
+            tier.cluster.start_service("meta", id)
+
+    with opened(tier.a / "file", os.O_WRONLY | os.O_CREAT) as fd:
+        put(fd, DATA)
+        os.fsync(fd)
+        if restart_first:
+            restart_shards()
+    weft("tier", "archive", tier.a / "file")
+    if not restart_first:
+        restart_shards()
+    # The shard looks into what was being written, a second after every client is back.
+    (tier.b / "other").write_bytes(DATA)
+    assert not within(3, lambda: state(tier.b / "file") != "archived", interval=0.2)
+    weft("tier", "release", tier.b / "file")
+    assert_holds(tier.a / "file", DATA)
