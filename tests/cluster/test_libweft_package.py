@@ -24,7 +24,9 @@ def test_it_exports_its_header_and_links_no_part_of_a_server():
     assert declared >= {f"weft_{name}" for name in FUNCTIONS}
     dynamic = run("readelf", "--dynamic", LIBRARY)
     assert "soname: [libweft.so.0]" in dynamic
-    assert not re.search("rocksdb|fuse|uring|fabric|cuda", dynamic)
+    needed = re.findall(r"\(NEEDED\).*\[(.+)\]", dynamic)
+    assert "libc.so.6" in needed
+    assert not re.search("rocksdb|fuse|uring|fabric|cuda", " ".join(needed))
 
 
 @pytest.mark.unsanitized("a plain C program cannot link a libweft that needs a sanitizer")
