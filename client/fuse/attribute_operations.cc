@@ -55,11 +55,13 @@ Task<Status> Filesystem::setattr(Request& request, InodeId inode, struct stat wa
                                  Info info) {
   unchecked_creates_.erase(inode);
   const auto has = [fields](int field) { return (fields & field) != 0; };
-  // A descriptor was checked when it was opened.
+  // Whoever may write may truncate, or set both times to now.
+  const bool as_writer =
+      has(FUSE_SET_ATTR_SIZE) || (has(FUSE_SET_ATTR_ATIME_NOW) && has(FUSE_SET_ATTR_MTIME_NOW));
   const bool ids_or_times = has(FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID) ||
-                            (has(FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME) &&
-                             !has(FUSE_SET_ATTR_MTIME_NOW | FUSE_SET_ATTR_SIZE));
+                            (has(FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME) && !as_writer);
   const bool owning = ids_or_times || has(FUSE_SET_ATTR_MODE);
+  // A descriptor was checked when it was opened.
   if (owning || info.fh == 0) {
     WEFT_CO_TRY(co_await check_squashed(request, inode, owning ? ownership : W_OK));
   }

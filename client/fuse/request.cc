@@ -51,7 +51,9 @@ bool Request::caller_is_in_group(uint32_t gid) const {
 }
 
 bool Request::caller_may_act_as(uint32_t owner) const {
-  return caller_.uid == owner || (!squashed_ && !client::is_plain_user(caller_.pid, caller_.uid));
+  if (caller_.uid == owner) return true;
+  // A killed caller that we have let go is no longer there to be looked at.
+  return !squashed_ && request_ != nullptr && !client::is_plain_user(caller_.pid, caller_.uid);
 }
 
 bool Request::interrupted() const {

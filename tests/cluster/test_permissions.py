@@ -1,18 +1,20 @@
 """Owners, modes and POSIX ACLs, as other users meet them."""
 
+import ctypes
 import errno
 import os
 import stat
 
 import pytest
 
-from harness.files import assert_holds, created, fails_with, mode_of, names, opened, put
+from harness.files import assert_holds, created, fails_with, libc, mode_of, names, opened, put
 from harness.processes import as_user, run
 
 pytestmark = pytest.mark.root
 
 ADA, BEN, EVE = 61001, 61002, 61003
 TEAM = 61000
+UTIME_NOW, UTIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
 
 
 def make(path, mode, owner=0, group=0, directory=False):
@@ -22,6 +24,10 @@ def make(path, mode, owner=0, group=0, directory=False):
         path.write_bytes(b"data")
     os.chown(path, owner, group)
     path.chmod(mode)
+
+
+def set_times(fd, atime_ns, mtime_ns):
+    libc("futimens", fd, (ctypes.c_long * 4)(0, atime_ns, 0, mtime_ns))
 
 
 def access(path, user, groups=()):
@@ -252,6 +258,9 @@ def test_a_former_owner_is_refused_though_the_kernel_has_not_heard(a, b):
     acl = bytes.fromhex("02000000" "01000600ffffffff" "04000400ffffffff" "20000000ffffffff")
     changes = [lambda fd: os.fchmod(fd, 0o600), lambda fd: os.fchmod(fd, 0o4666),
                lambda fd: os.utime(fd, (1, 1)), lambda fd: os.fchown(fd, -1, ADA),
+               lambda fd: set_times(fd, 1, UTIME_NOW),
+               lambda fd: set_times(fd, UTIME_OMIT, UTIME_NOW),
+               lambda fd: set_times(fd, UTIME_NOW, UTIME_OMIT),
                lambda fd: os.setxattr(fd, "system.posix_acl_access", acl),
                lambda fd: os.removexattr(fd, "system.posix_acl_access")]
     for number, change in enumerate(changes):
@@ -260,6 +269,8 @@ def test_a_former_owner_is_refused_though_the_kernel_has_not_heard(a, b):
             os.chown(b / str(number), BEN, -1)
             with as_user(ADA), fails_with(errno.EPERM):
                 change(fd)
+            with as_user(ADA):
+                set_times(fd, UTIME_NOW, UTIME_NOW)  # As anybody may who can write.
 
 
 def test_a_capability_stands_in_for_ownership(a):
