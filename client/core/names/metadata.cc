@@ -237,7 +237,8 @@ Task<> Metadata::fill_listing(InodeId directory, HashRange range) {
       fetches.start(status_of(inode(elsewhere.back())));
       elsewhere.pop_back();
     }
-    if (!co_await fetches.join()) co_return;
+    const Status fetched = co_await fetches.join();
+    if (!fetched && !fetched.failed_with(ESTALE)) co_return;  // That one was removed meanwhile.
   }
 }
 
