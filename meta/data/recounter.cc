@@ -60,7 +60,8 @@ Task<Status> Recounter::await_unmarked(InodeId inode, Instant deadline) {
   for (Duration pause = 100us; marked_.contains(inode) || doubts_.contains(inode);
        pause = std::min(2 * pause, interval)) {
     if (now() >= deadline) {
-      co_return fail(ETIMEDOUT, R"(its targets have not said what it holds; see "weft status")");
+      co_return fail(ETIMEDOUT,
+                     R"(its blocks are still being counted after a failure; see "weft status")");
     }
     (doubts_.contains(inode) ? counting_ : unmarking_).wake_all();
     co_await sleep_for(pause);

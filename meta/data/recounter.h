@@ -33,8 +33,8 @@ class Recounter : Pinned {
   // node what it has cached of those files.
   void unmark_soon() { unmarking_.wake_all(); }
 
-  // Returns once no count can follow from the file's past writers, not even after a restart. The
-  // caller must keep new ones away.
+  // Returns once no count of the file is due, not even after a restart. One can still follow if a
+  // node fails that has it open for writing. The caller must keep new writers away.
   Task<Status> await_unmarked(InodeId inode, Instant deadline);
 
  private:

@@ -99,6 +99,7 @@ Status take_step(const Shard& shard, SessionId session, const Request& request, 
 
 Answer<pb::Outcome> change_object(Shard* shard, Caller caller, Request request) {
   const InodeId id{request.inode()};
+  const Instant deadline = shard->deadline();
   const bool restoring = request.step() == Request::RESTORE;
   // Every writer publishes first, so an equal data version means equal bytes.
   std::unique_ptr<KeyLocks::Guard> alone;
@@ -108,7 +109,7 @@ Answer<pb::Outcome> change_object(Shard* shard, Caller caller, Request request) 
   }
   // A count forgets the file's object, so none may be due for writes that the new one will have.
   if (request.step() == Request::CLAIM) {
-    WEFT_CO_TRY(co_await shard->recounter.await_unmarked(id, shard->deadline()));
+    WEFT_CO_TRY(co_await shard->recounter.await_unmarked(id, deadline));
   }
   if (request.has_inline_data()) {
     WEFT_CO_TRY(shard->store.records().check_room(shard->settings.storage_reserve));
