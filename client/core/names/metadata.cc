@@ -238,7 +238,8 @@ Task<> Metadata::fill_listing(InodeId directory, HashRange range) {
       elsewhere.pop_back();
     }
     const Status fetched = co_await fetches.join();
-    if (!fetched && !fetched.failed_with(ESTALE)) co_return;  // That one was removed meanwhile.
+    // A file that was removed meanwhile is no reason to stop.
+    if (!fetched && !fetched.failed_with(ESTALE)) co_return;
   }
 }
 
