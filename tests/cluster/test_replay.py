@@ -105,8 +105,9 @@ def test_a_real_trace_leaves_the_same_tree_on_a_disk_and_on_weft(play, a, b, scr
         assert tree(kept / a.name) == expected
         assert report["read_bytes"] >= report["prepared"]["bytes"] == 3 * MIB + 5
 
-    report, _ = play(b"".join(recorded.splitlines(keepends=True)[::7]), "--speed", "max")
-    assert report["added"] > 0
+    for first in range(7):
+        report, _ = play(b"".join(recorded.splitlines(keepends=True)[first::7]), "--speed", "max")
+        assert report["added"] > 0
 
 
 def test_a_short_trace_by_hand_is_played_and_counted(play):
@@ -136,6 +137,16 @@ def test_a_file_with_no_path_or_an_old_one_is_found_by_its_inode(play):
 
     assert tree(kept) == {"data": "d", "data/a": (10, 3), "b": (10, 3), "c": (10, 3),
                           ".inode-8": (20, 1)}
+
+
+def test_old_paths_that_make_an_operation_look_impossible_do_not_break_a_recorded_trace(play):
+    report, kept = play([{**record, "client_ns": 1} for record in (
+        op("link", "/a", inode=7, to="/a"), op("link", "/d", inode=7, to="/d/b"),
+        op("rename", "/d/b", to="/d/b"), op("rename", "/d", to="/d/e/f"),
+        op("mkdir", ("/" + "x" * 255) * 17))])
+
+    assert tree(kept) == {".inode-7": (0, 3), "a": (0, 3), "d": "d", "d/b": (0, 3)}
+    assert report["skipped"] == {"path unknown": 3}
 
 
 def test_prepared_files_have_real_bytes_only_where_they_are_read(play):
@@ -305,9 +316,10 @@ def test_work_that_threads_hand_on_is_played_in_order(play, threads):
         f"{n}/{n % 5}": (n + 1, 1) for n in range(200)}
 
 
-def test_any_sequence_of_operations_gets_the_results_that_it_claims(play):
+@pytest.mark.parametrize("seed", range(5))
+def test_any_sequence_of_operations_gets_the_results_that_it_claims(play, seed):
     """As in a trace that is thinly sampled, no operation can count on an earlier one."""
-    choose = random.Random(1).choice
+    choose = random.Random(seed).choice
     trace = []
     while len(trace) < 3000:
         path, to = ("/".join(choose("abc") for _ in range(choose((1, 2, 3)))) for _ in "12")
@@ -315,17 +327,20 @@ def test_any_sequence_of_operations_gets_the_results_that_it_claims(play):
         extent = {"offset": choose((0, 5000)), "length": choose((1, 9000))}
         if path.startswith(to) or to.startswith(path):
             continue
-        trace.append({"tid": choose(range(5)), **choose([
+        trace.append({"tid": choose(range(5)), "inode": choose(range(4)), **choose([
             *(op(name, path) for name in "stat readlink mkdir mknod unlink rmdir readdir".split()),
             *(op(name, **file) for name in "create open opendir flush close".split()),
             *(op(name, **file, **extent) for name in ("read", "write")),
             op("truncate", **file, size=choose((0, 6000))), op("setattr", **file, mode=0),
             op("lookup", path, result="ENOENT"), op("create", path, result="EEXIST"),
+            *(op(f"{verb}xattr", path, to="user.a") for verb in "set get list remove".split()),
+            op("getxattr", path, to="user.a", result="ENODATA"), op("setattr", path),
             op("symlink", path, to="a"), op("link", path, to=to), op("rename", path, to=to),
             op("rename", path, to=to, flags=RENAME_EXCHANGE)])})
 
     report, kept = play(trace)
-    assert report["operations"] > 2500 and set(names(kept)) <= set("abc")
+    assert report["operations"] > 2500
+    assert set(names(kept)) <= {*"abc", ".inode-1", ".inode-2", ".inode-3"}
 
 
 def test_a_trace_may_leave_more_files_open_than_the_process_can(start):

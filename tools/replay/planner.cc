@@ -67,7 +67,10 @@ Planner::Planner(Limits limits, std::function<void(const Step&)> emit)
 
 Status Planner::take(Step step) {
   if (step.op == Op::open && step.error == 0 && (step.flags & O_CREAT) != 0) step.op = Op::create;
-  if (step.inode != 0 && !goes_by_name(step.op)) recall_path(step);
+  if (step.inode != 0 && !goes_by_name(step.op)) {
+    recall_path(step);
+    if (paths_overlap(step)) step.path.clear();  // A link gives the file a name that it had lost.
+  }
   std::optional<std::string_view> reason = reason_to_skip(step);
   if (step.path.empty()) {
     step.path = step.inode != 0 ? fmt::format(".inode-{}", step.inode)
@@ -77,11 +80,14 @@ Status Planner::take(Step step) {
   if (!reason && (closes(step.op) || step.op == Op::flush) && find_open(step) == opens_.end()) {
     reason = "closes without an open";
   }
+  if (Status possible = check_possible(step); !reason && !possible) {
+    if (!step.recorded) return possible;
+    reason = path_unknown;  // It did happen, so another node must have moved a directory.
+  }
   if (reason) {
     ++plan_.skipped[std::string(*reason)];
     return {};
   }
-  WEFT_TRY(check_possible(step));
 
   if (step.op == Op::symlink) step.to = confined(std::move(step.to));
   current_ = step;
@@ -256,6 +262,8 @@ void Planner::follow_attributes(Step& step) {
     step.slot = open->slot;
   } else if (step.op == Op::readlink) {
     node = tree_.require(step.path, Type::symlink);
+  } else if (names_xattr(step.op) && step.error == 0) {
+    node = require_other_than_symlink(step.path);
   } else {
     node = tree_.require(step.path, truncates(step) ? Type::file : type_of(step.mode));
   }
@@ -303,6 +311,11 @@ void Planner::follow_xattr(const Step& step, Node& node) {
 NodeRef Planner::require_leaf(const std::string& path) {
   const NodeRef found = tree_.find(path);
   return found && found->type == Type::symlink ? found : tree_.require(path, Type::file);
+}
+
+NodeRef Planner::require_other_than_symlink(const std::string& path) {
+  const NodeRef found = tree_.find(path);
+  return found && found->type == Type::directory ? found : tree_.require(path, Type::file);
 }
 
 // Opens the file if the trace has not, or not for this.

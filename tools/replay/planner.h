@@ -64,6 +64,7 @@ class Planner : Pinned {
   void follow_xattr(const Step& step, Node& node);
 
   NodeRef require_leaf(const std::string& path);
+  NodeRef require_other_than_symlink(const std::string& path);
   NodeRef use_handle(Step& step, Type type);
   const Open* open_for_attributes(const Step& step);
   Opens::iterator find_open(const Step& step);

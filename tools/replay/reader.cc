@@ -133,8 +133,8 @@ Result<Step> step_in(const Fields& fields) {
   if (has_two_paths(step.op)) {
     WEFT_ASSIGN(step.to, made_relative(step.to));
   }
-  const bool recorded = fields.has("client_ns");
-  if (!recorded) WEFT_TRY(fill_in_by_hand(fields, op_name, step));
+  step.recorded = fields.has("client_ns");
+  if (!step.recorded) WEFT_TRY(fill_in_by_hand(fields, op_name, step));
   return step;
 }
 

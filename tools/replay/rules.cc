@@ -42,12 +42,17 @@ bool truncates(const Step& step) {
   return step.op == Op::setattr && (step.flags & FATTR_SIZE) != 0;
 }
 
+bool paths_overlap(const Step& step) {
+  return has_two_paths(step.op) &&
+         (lies_within(step.path, step.to) || lies_within(step.to, step.path));
+}
+
 std::optional<std::string_view> reason_to_skip(const Step& step) {
   if (is_opaque(step.op)) return "locks, seeks and ioctls";
   if (names_xattr(step.op) && !is_user_xattr(step.to)) return "system xattrs";
   if (step.error != 0 && !can_fail_alike(step)) return "failed in the trace";
   if ((goes_by_name(step.op) && step.path.empty()) || (has_two_paths(step.op) && step.to.empty())) {
-    return "path unknown";
+    return path_unknown;
   }
   return std::nullopt;
 }
@@ -59,11 +64,10 @@ Status check_possible(const Step& step) {
   if (needs_file && (step.path == "." || (has_two_paths(step.op) && step.to == "."))) {
     return fail(EINVAL, "cannot {} the top directory", name_of(step.op));
   }
-  if (!has_two_paths(step.op)) return {};
-  if (lies_within(step.path, step.to) || lies_within(step.to, step.path)) {
+  if (paths_overlap(step)) {
     return fail(EINVAL, "cannot {} a path to itself, above it or below it", name_of(step.op));
   }
-  return check_names(step.to);
+  return has_two_paths(step.op) ? check_names(step.to) : Status{};
 }
 
 std::string confined(std::string content) {

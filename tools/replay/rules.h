@@ -8,8 +8,12 @@ namespace weft::replay {
 
 bool truncates(const Step& step);
 
+// Whether a link's or a rename's two paths are the same, or one is below the other.
+bool paths_overlap(const Step& step);
+
 // In the words of the report.
 std::optional<std::string_view> reason_to_skip(const Step& step);
+inline constexpr std::string_view path_unknown = "path unknown";
 
 // Refuses what no filesystem could have done.
 Status check_possible(const Step& step);

@@ -62,7 +62,8 @@ inline constexpr int no_slot = -1;
 // The part of a step that is stored as it lies in memory. Most of it is as in trace::Record.
 struct Numbers {
   Op op = Op::other;
-  bool added = false;  // By the planner, for what the trace left out. It is not measured.
+  bool added = false;     // By the planner, for what the trace left out. It is not measured.
+  bool recorded = false;  // By `weft trace`, and not written by hand.
   int error = 0;
   uint32_t flags = 0;
   uint32_t mode = 0;
