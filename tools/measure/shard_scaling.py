@@ -14,6 +14,7 @@ import argparse
 import contextlib
 import multiprocessing
 import os
+import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -51,8 +52,8 @@ def check_names(cluster: Cluster, directories: list[str], counts: list[int]) -> 
 
 
 @contextlib.contextmanager
-def creating(cluster: Cluster, mounts: list[Path],
-             directories: list[str]) -> Iterator[Callable[[], int]]:
+def creating(cluster: Cluster, mounts: list[Path], directories: list[str],
+             mean_pause: float) -> Iterator[Callable[[], int]]:
     """The clients create files for as long as this lasts. It gives a way to count them."""
     counts = multiprocessing.RawArray("q", len(mounts))
     done = multiprocessing.RawArray("b", 1)
@@ -62,6 +63,8 @@ def creating(cluster: Cluster, mounts: list[Path],
         while not done[0]:
             create_empty(f"{prefix}.{counts[client]}")
             counts[client] += 1
+            if mean_pause:
+                time.sleep(random.uniform(0, 2 * mean_pause))
 
     workers = [multiprocessing.get_context("fork").Process(target=create, args=(client,))
                for client in range(len(mounts))]
@@ -82,30 +85,39 @@ def wakes(pid: int) -> int:
     return int(fields["voluntary_ctxt_switches"])
 
 
-def read_meters(cluster: Cluster, creates: Callable[[], int]) -> dict[str, float]:
-    shards = cluster.services("meta")
-    calls = sum((Counter(shard["requests"]) for shard in shards), Counter[str]())
-    return {"seconds": time.monotonic(), "creates": creates(), "calls": calls.total(),
-            "shard_cpu": cpu_seconds([shard["pid"] for shard in shards]),
-            "wakes": sum(wakes(shard["pid"]) for shard in shards),
-            "machine_cpu": machine_cpu_seconds(), **{method: calls[method] for method in METHODS}}
+def read_meters(pids: list[int], creates: Callable[[], int]) -> Row:
+    return {"seconds": time.monotonic(), "creates": creates(), "shard_cpu": cpu_seconds(pids),
+            "wakes": sum(map(wakes, pids)), "machine_cpu": machine_cpu_seconds()}
+
+
+def count_calls(cluster: Cluster, creates: Callable[[], int]) -> Row:
+    calls = sum((Counter(shard["requests"]) for shard in cluster.services("meta")), Counter[str]())
+    return {"creates": creates(), "all": calls.total(), **{name: calls[name] for name in METHODS}}
+
+
+def growth(before: Row, after: Row) -> Row:
+    return {key: value - before[key] for key, value in after.items()}
 
 
 def measure_round(options: argparse.Namespace, cluster: Cluster, mounts: list[Path],
-                  directories: list[str]) -> Row:
+                  directories: list[str], mean_pause: float = 0) -> Row:
     pids = [shard["pid"] for shard in cluster.services("meta")]
-    with creating(cluster, mounts, directories) as creates, contextlib.ExitStack() as limits:
+    with (creating(cluster, mounts, directories, mean_pause) as creates,
+          contextlib.ExitStack() as limits):
         time.sleep(WARM_UP_SECONDS)
         for pid in pids:
             limits.enter_context(limited(pid, options.percent))
-        before = read_meters(cluster, creates)
+        # Counting the calls starts a program, which must not take a core during the timed part.
+        calls_before = count_calls(cluster, creates)
+        before = read_meters(pids, creates)
         time.sleep(options.seconds)
-        spent = {key: value - before[key] for key, value in read_meters(cluster, creates).items()}
+        spent = growth(before, read_meters(pids, creates))
+        calls = growth(calls_before, count_calls(cluster, creates))
     seconds, made = spent["seconds"], spent["creates"]
     if made == 0:
         raise WorkloadError(f"no file was created in {seconds:.0f} s")
-    return {"creates_per_s": made / seconds, "calls_per_create": spent["calls"] / made,
-            **{method: spent[method] / made for method in METHODS},
+    return {"creates_per_s": made / seconds, "calls_per_create": calls["all"] / calls["creates"],
+            **{method: calls[method] / calls["creates"] for method in METHODS},
             "wakes_per_create": spent["wakes"] / made,
             "shard_us_per_create": spent["shard_cpu"] / made * 1e6,
             "other_us_per_create": (spent["machine_cpu"] - spent["shard_cpu"]) / made * 1e6,

@@ -13,6 +13,7 @@ import argparse
 import contextlib
 import json
 import os
+import statistics
 import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ import shard_scaling
 from commands import run
 from experiment import Row, Table, conduct, medians, positive
 from scratch_cluster import parser, started
+from workloads import WorkloadError
 
 MBIT, MIB_PER_SERVER = 400, 256
 CLIENTS, PERCENT = 16, 10
@@ -34,6 +36,7 @@ class Run(NamedTuple):
     layout: str
     shards: int
     clients: int = CLIENTS
+    mean_pause: float = 0  # In seconds, after each create.
 
 
 def simulate(options: argparse.Namespace, figure: str, trial: Row, model: Row) -> float:
@@ -68,26 +71,35 @@ def compare_links(options: argparse.Namespace) -> Table:
     return Table("links", f"MiB/s of one thread, with servers behind links of {MBIT} Mbit/s.", rows)
 
 
-def determinant(rows: list[list[float]]) -> float:
-    (a, b, c), (d, e, f), (g, h, i) = rows
-    return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
+def slope(figure: str, over: str, base: Row, other: Row) -> float:
+    """How much the figure grows for each one of something that the other run has more of."""
+    if other[over] <= base[over]:
+        raise WorkloadError(f"cannot calibrate: two runs do not differ in {over}")
+    return max(0.0, float(other[figure] - base[figure]) / float(other[over] - base[over]))
 
 
-def calibrate(alone: Row, separate: Row, shared: Row) -> Row:
-    """The model's CPU times, from three runs on one shard.
+def calibrate(separate: Row, shared: Row, alone: Row, pausing: Row) -> Row:
+    """The model's CPU times, from four runs on one shard.
 
-    A lone client wakes the shard for every create, and many do not. In a shared directory a create
-    takes two calls. That makes three equations for the times of a wake, a message and a change.
+    Busy clients seldom let the shard sleep, and both a lone one and many that pause wake it for
+    every create. The lone one finds its caches warm and the others cold, so the two prices of a
+    wake lie far apart, and the model has their mean. A shared directory gives that of a message,
+    since a create there takes two.
     """
-    runs = (alone, separate, shared)
-    counts = [[each["wakes_per_create"], each["calls_per_create"], 1] for each in runs]
-    times = {"client_wake": 0, "client_message": 0,
-             "client_call": separate["other_us_per_create"] / KERNEL_REQUESTS_PER_CREATE}
-    for column, name in enumerate(("shard_wake", "shard_message", "shard_change")):
-        replaced = [[*row[:column], each["shard_us_per_create"], *row[column + 1:]]
-                    for row, each in zip(counts, runs)]
-        times[name] = max(0, determinant(replaced) / determinant(counts))
-    return {name: f"{round(time)}us" for name, time in times.items()}
+    wake = statistics.mean(slope("shard_us_per_create", "wakes_per_create", separate, each)
+                           for each in (alone, pausing))
+    separate, shared = (
+        each | {"awake_us": each["shard_us_per_create"] - wake * each["wakes_per_create"]}
+        for each in (separate, shared))
+    request = slope("awake_us", "calls_per_create", separate, shared)
+    reply = slope("other_us_per_create", "calls_per_create", separate, shared)
+    calls = separate["calls_per_create"]
+    times = {"shard_wake": wake, "shard_message": request,
+             "shard_change": separate["awake_us"] - request * calls,
+             "client_wake": 0, "client_message": reply,
+             "client_call": (separate["other_us_per_create"] - reply * calls)
+             / KERNEL_REQUESTS_PER_CREATE}
+    return {name: f"{max(0, round(time))}us" for name, time in times.items()}
 
 
 def measure_creates(options: argparse.Namespace, runs: list[Run]) -> dict[Run, Row]:
@@ -104,16 +116,17 @@ def measure_creates(options: argparse.Namespace, runs: list[Run]) -> dict[Run, R
             directories = shard_scaling.make_directories(cluster, str(number), each.clients,
                                                          each.layout)
             rounds[each].append(shard_scaling.measure_round(
-                settings, cluster, mounts[each.shards][:each.clients], directories))
+                settings, cluster, mounts[each.shards][:each.clients], directories,
+                each.mean_pause))
     return {each: medians(rows) for each, rows in rounds.items()}
 
 
 def compare_shards(options: argparse.Namespace) -> Table:
     points = [Run(layout, shards) for layout in WORKLOADS
               for shards in sorted({1, *options.shards})]
-    alone = Run("separate", 1, clients=1)
-    real = measure_creates(options, [alone, *points])
-    times = calibrate(real[alone], real[Run("separate", 1)], real[Run("shared", 1)])
+    waking = [Run("separate", 1, clients=1), Run("separate", 1, mean_pause=0.05)]
+    real = measure_creates(options, [*waking, *points])
+    times = calibrate(*(real[each] for each in (Run("separate", 1), Run("shared", 1), *waking)))
     model = times | {"shard_percent": PERCENT, "cores": os.cpu_count(), "link_latency": "0"}
     rows = []
     for point in points:
@@ -137,7 +150,7 @@ def main() -> None:
     arguments.add_argument("--servers", type=positive, nargs="+", default=[1, 2, 4, 8])
     arguments.add_argument("--shards", type=positive, nargs="+", default=[4])
     arguments.add_argument("--seconds", type=positive, default=2, help="of each round of creates")
-    arguments.add_argument("--rounds", type=positive, default=7)
+    arguments.add_argument("--rounds", type=positive, default=15)
     conduct(arguments, lambda options: [PARTS[part](options) for part in options.parts])
 
 
