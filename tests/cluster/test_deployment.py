@@ -109,6 +109,11 @@ def test_the_page_gives_ten_hosts_that_pass_the_shared_cases(machines):
     assert "bad certificate" in machines.on(
         "client1", "openssl s_client -quiet -connect mgmt1:7401", expect=1)
 
+    # Without this order, a shutdown may take the network from under the mount.
+    assert re.search(r"^After=.*network-online\.target", machines.on("client1", """
+        cd $(mktemp -d); /usr/lib/systemd/system-generators/systemd-fstab-generator $PWD $PWD $PWD
+        cat mnt-weft.mount"""), re.M)
+
     listed = json.loads(machines.on("client1", "weft metrics --json"))
     addresses = {address for group in listed for address in group["targets"]}
     assert len(addresses) == 11  # The services, and this host's mount.
