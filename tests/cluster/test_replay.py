@@ -143,7 +143,8 @@ def test_old_paths_that_make_an_operation_look_impossible_do_not_break_a_recorde
     report, kept = play([{**record, "client_ns": 1} for record in (
         op("link", "/a", inode=7, to="/a"), op("link", "/d", inode=7, to="/d/b"),
         op("rename", "/d/b", to="/d/b"), op("rename", "/d", to="/d/e/f"),
-        op("mkdir", ("/" + "x" * 255) * 17))])
+        op("opendir", "/old", handle=1), op("rmdir", "/old"), op("readdir", "/new", handle=1),
+        op("setxattr", ("/" + "x" * 255) * 15 + "/" + "x" * 250, to="user.a"))])
 
     assert tree(kept) == {".inode-7": (0, 3), "a": (0, 3), "d": "d", "d/b": (0, 3)}
     assert report["skipped"] == {"path unknown": 3}
@@ -328,8 +329,8 @@ def test_any_sequence_of_operations_gets_the_results_that_it_claims(play, seed):
         if path.startswith(to) or to.startswith(path):
             continue
         trace.append({"tid": choose(range(5)), "inode": choose(range(4)), **choose([
-            *(op(name, path) for name in "stat readlink mkdir mknod unlink rmdir readdir".split()),
-            *(op(name, **file) for name in "create open opendir flush close".split()),
+            *(op(name, path) for name in "stat readlink mkdir mknod unlink rmdir".split()),
+            *(op(name, **file) for name in "create open opendir readdir flush close".split()),
             *(op(name, **file, **extent) for name in ("read", "write")),
             op("truncate", **file, size=choose((0, 6000))), op("setattr", **file, mode=0),
             op("lookup", path, result="ENOENT"), op("create", path, result="EEXIST"),

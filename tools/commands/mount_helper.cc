@@ -66,9 +66,9 @@ cli::Command mount_helper() {
           .summary = "Mount a cluster for mount(8) and fstab",
           .details =
               "The options ro, key=FILE, subdir=PATH, log=FILE, metrics=HOST:PORT, cache=DIR and\n"
-              "cache-size=SIZE stand for the flags of \"weft mount\". In fstab, give _netdev and\n"
-              "x-systemd.after=network-online.target, so that the network comes first and goes\n"
-              "last. It exits 1 for bad usage, and 32 if it cannot mount.",
+              "cache-size=SIZE stand for the flags of \"weft mount\". In fstab, give _netdev,\n"
+              "nofail and x-systemd.after=network-online.target, so that the network comes first\n"
+              "and goes last. It exits 1 for bad usage, and 32 if it cannot mount.",
           .flags = {{"-o,--options", "LIST", "Options, with commas between them"},
                     {"-s,--sloppy", "", "Ignore unknown options"},
                     {"-f,--fake", "", "Check the options and the config, and mount nothing"},

@@ -28,6 +28,14 @@ mode_t permissions(const Step& step, bool directory) {
 // A mount takes unaligned transfers with O_DIRECT, and most filesystems do not.
 void leave_direct_mode(int fd) { ::fcntl(fd, F_SETFL, ::fcntl(fd, F_GETFL) & ~O_DIRECT); }
 
+// An old path can make the replay remove a directory that the job still listed. It is then empty.
+int64_t list(int fd, const Step& step, char* buffer) {
+  if (step.offset == 0 && ::lseek(fd, 0, SEEK_SET) < 0) return -1;
+  const int64_t bytes = ::getdents64(
+      fd, buffer, step.length == 0 ? usual_listing_bytes : std::clamp(step.length, kib, mib));
+  return bytes < 0 && errno == ENOENT ? 0 : bytes;
+}
+
 }  // namespace
 
 Outcome Performer::perform(const Step& step, bench::Transfer& transfer) {
@@ -89,9 +97,7 @@ int64_t Performer::call(const Step& step, char* buffer) {
       slots_[step.slot] = Descriptor();
       return 0;
     case Op::readdir:
-      if (step.offset == 0 && ::lseek(fd, 0, SEEK_SET) < 0) return -1;
-      return ::getdents64(
-          fd, buffer, step.length == 0 ? usual_listing_bytes : std::clamp(step.length, kib, mib));
+      return list(fd, step, buffer);
     default:
       return use_xattr(step, buffer);
   }

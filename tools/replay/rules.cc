@@ -12,6 +12,9 @@
 namespace weft::replay {
 namespace {
 
+// Some calls take no directory, and need room for /proc/self/fd/N/ before the path.
+constexpr size_t longest_path = PATH_MAX - 32;
+
 // Whether the names and files alone can bring the failure about.
 bool can_fail_alike(const Step& step) {
   switch (step.error) {
@@ -29,7 +32,8 @@ bool can_fail_alike(const Step& step) {
 }
 
 Status check_names(std::string_view path) {
-  if (path.size() >= PATH_MAX) return fail(EINVAL, "a path is longer than {} bytes", PATH_MAX - 1);
+  if (path.size() > longest_path)
+    return fail(EINVAL, "a path is longer than {} bytes", longest_path);
   for (const auto name : std::views::split(path, '/')) {
     if (name.size() > NAME_MAX) return fail(EINVAL, "a name is longer than {} bytes", NAME_MAX);
   }
