@@ -1,11 +1,16 @@
 // As much of NVML as "weft doctor" calls. It has three GPUs, and the last gives no utilisation, as
 // one in MIG mode does. The process that $STAND_IN_GPU_PID names computes on the second.
+#include "tools/doctor/observe/nvml.h"
+
 #include <array>
 #include <cstdlib>
 
 namespace {
 
-constexpr int success = 0;
+using weft::doctor::nvml::ProcessInfo;
+using weft::doctor::nvml::success;
+using weft::doctor::nvml::Utilization;
+
 constexpr int not_supported = 3;
 
 std::array<unsigned, 3> percents{90, 40, 0};
@@ -23,22 +28,20 @@ int nvmlDeviceGetCount_v2(unsigned* count) {
   return success;
 }
 
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, unsigned** device) {
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void** device) {
   *device = &percents.at(index);
   return success;
 }
 
-// Each of these two fills a struct whose first member is all that matters here.
-int nvmlDeviceGetUtilizationRates(const unsigned* device, unsigned* gpu_percent) {
-  *gpu_percent = *device;
+int nvmlDeviceGetUtilizationRates(void* device, Utilization* utilization) {
+  utilization->gpu_percent = *static_cast<unsigned*>(device);
   return device == &percents.back() ? not_supported : success;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(const unsigned* device, unsigned* count,
-                                            unsigned* pid) {
+int nvmlDeviceGetComputeRunningProcesses_v3(void* device, unsigned* count, ProcessInfo* running) {
   const char* named = std::getenv("STAND_IN_GPU_PID");
   *count = named != nullptr && device == &percents[1] ? 1 : 0;
-  if (*count > 0) *pid = std::strtoul(named, nullptr, 10);
+  if (*count > 0) running->pid = std::strtoul(named, nullptr, 10);
   return success;
 }
 }

@@ -4,25 +4,17 @@
 
 #include <array>
 
+#include "tools/doctor/observe/nvml.h"
+
 namespace weft::doctor {
 namespace {
 
-constexpr int success = 0;
+using nvml::ProcessInfo;
+using nvml::success;
+using nvml::Utilization;
+
 constexpr unsigned max_gpus = 64;
 constexpr unsigned max_processes = 256;
-
-// NVML's nvmlUtilization_t and nvmlProcessInfo_t.
-struct Utilization {
-  unsigned gpu_percent = 0;
-  unsigned memory_percent = 0;
-};
-
-struct ProcessInfo {
-  unsigned pid = 0;
-  uint64_t used_bytes = 0;
-  unsigned gpu_instance = 0;
-  unsigned compute_instance = 0;
-};
 
 }  // namespace
 
