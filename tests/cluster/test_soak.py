@@ -59,6 +59,7 @@ def await_jobs(process):
 @pytest.mark.slow
 @pytest.mark.limit(600)
 @pytest.mark.usefixtures("minio_program")
+@pytest.mark.unsanitized("the soak is a new Python, which lacks the sanitizer's runtime")
 def test_every_job_outlasts_a_cycle_of_every_fault(reference):
     with soak(reference, "40s", "--json") as process:
         out, err = process.communicate()
@@ -75,6 +76,7 @@ def test_every_job_outlasts_a_cycle_of_every_fault(reference):
 @pytest.mark.slow
 @pytest.mark.limit(300)
 @pytest.mark.usefixtures("minio_program")
+@pytest.mark.unsanitized("the soak is a new Python, which lacks the sanitizer's runtime")
 def test_a_changed_byte_fails_the_run_and_its_logs_are_kept(reference):
     with soak(reference, "1h") as process:
         await_jobs(process)
@@ -91,6 +93,7 @@ def test_a_changed_byte_fails_the_run_and_its_logs_are_kept(reference):
 @pytest.mark.slow
 @pytest.mark.limit(300)
 @pytest.mark.usefixtures("minio_program")
+@pytest.mark.unsanitized("the soak is a new Python, which lacks the sanitizer's runtime")
 def test_ctrl_c_leaves_nothing_running(reference):
     with soak(reference, "1h") as process:
         await_jobs(process)
