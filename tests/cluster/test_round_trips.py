@@ -4,7 +4,9 @@ import itertools
 import mmap
 import os
 import random
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -131,16 +133,27 @@ def test_evenly_spaced_records_are_fetched_ahead(a, b):
 
 def test_nodes_that_fill_one_directory_stop_asking_for_its_attributes(a, b):
     numbers = itertools.count()
+    done, progress = threading.Event(), threading.Semaphore(0)
 
+    # It goes on while the counters are read, since a pause starts the count of turns afresh.
     def create_in_turns():
-        for n in itertools.islice(numbers, 2000):
-            ((a, b)[n % 2] / str(n)).touch(exist_ok=False)
+        while not done.is_set():
+            for n in itertools.islice(numbers, 1000):
+                ((a, b)[n % 2] / str(n)).touch(exist_ok=False)
+            progress.release()
 
     def asks_seldom():
-        calls = calls_during(b, create_in_turns)
-        return calls.get("get_attributes", 0) < calls["create"] / 2
+        calls = calls_during(b, lambda: [progress.acquire(timeout=30) for _ in range(2)])
+        return calls.get("get_attributes", 0) < calls.get("create", 0) / 2
 
-    assert within(30, asks_seldom)  # A long pause on a loaded machine starts the count afresh.
+    with ThreadPoolExecutor(1) as pool:
+        creating = pool.submit(create_in_turns)
+        try:
+            settled = within(30, asks_seldom)
+        finally:
+            done.set()
+        creating.result()
+    assert settled
 
     # Its mtime still moves with every change, and comes to rest, the same on both.
     for n in itertools.islice(numbers, 200):
